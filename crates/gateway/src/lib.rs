@@ -1,0 +1,1 @@
+//! A sandbox's only way to the network.

@@ -1,0 +1,3 @@
+//! Bulkhead's native jail and its init.
+
+pub mod net;

@@ -1,0 +1,17 @@
+//! The plain types that Bulkhead's parts exchange. Nothing here does I/O.
+//!
+//! A [`Plan`] says what a sandbox is granted. The policy crate makes one, a tier enforces it or
+//! refuses it, and a [`Report`] says what happened.
+
+pub mod endpoint;
+pub mod host;
+pub mod limits;
+pub mod network;
+mod plan;
+pub mod report;
+pub mod text;
+
+pub use limits::Limits;
+pub use network::Network;
+pub use plan::{Access, Mount, Plan, Profile, Tier, Workspace, WorkspaceMode};
+pub use report::{Layer, Report};

@@ -1,0 +1,170 @@
+//! Everything that a sandbox is granted.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Layer, Limits, Network};
+
+/// What one sandbox is granted. Paths are absolute; a tier checks them against the host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The name in reports. The runtime makes one up when there is none.
+    pub name: Option<String>,
+    /// The kind of wall.
+    pub tier: Tier,
+    /// Where the default limits came from.
+    pub profile: Profile,
+    /// The project folder, at its host path. Without one, commands start in the empty home.
+    pub workspace: Option<Workspace>,
+    /// Further host files, folders and Unix sockets.
+    pub mounts: Vec<Mount>,
+    /// Globs for workspace files whose contents are withheld, with `.gitignore` anchoring: one
+    /// with no slash matches at any depth.
+    pub hide: Vec<String>,
+    /// The policy files behind this plan. They can be neither read nor changed inside.
+    pub policy_files: Vec<PathBuf>,
+    /// Whether toolchains on the caller's `PATH` are shown, read-only.
+    pub toolchains: bool,
+    /// Variables on top of the few that every sandbox gets.
+    pub env: BTreeMap<String, OsString>,
+    /// Resource limits.
+    pub limits: Limits,
+    /// Network grants.
+    pub network: Network,
+    /// Whether processes inside may trace each other.
+    pub tracing: bool,
+    /// Layers that must not degrade.
+    pub require: BTreeSet<Layer>,
+}
+
+impl Plan {
+    /// A plan that grants no workspace, variable or host, with the profile's limits.
+    pub fn new(profile: Profile) -> Self {
+        Self {
+            name: None,
+            tier: Tier::Native,
+            profile,
+            workspace: None,
+            mounts: Vec::new(),
+            hide: Vec::new(),
+            policy_files: Vec::new(),
+            toolchains: true,
+            env: BTreeMap::new(),
+            limits: Limits::of(profile),
+            network: Network::default(),
+            tracing: false,
+            require: BTreeSet::new(),
+        }
+    }
+}
+
+/// The kind of wall around a sandbox.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Tier {
+    /// Namespaces, seccomp, Landlock and cgroups on the host's kernel.
+    #[default]
+    Native,
+    /// A gVisor kernel.
+    Gvisor,
+    /// A virtual machine.
+    Microvm,
+    /// Landlock and seccomp without namespaces.
+    Process,
+}
+
+impl Tier {
+    /// The name that `--tier` takes.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::Gvisor => "gvisor",
+            Self::Microvm => "microvm",
+            Self::Process => "process",
+        }
+    }
+}
+
+/// A set of default limits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Profile {
+    /// Sized for a process that mostly waits on a model.
+    #[default]
+    Agent,
+    /// Sized for builds and test suites.
+    Dev,
+    /// Sized for a browser.
+    Browser,
+}
+
+/// The project folder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Workspace {
+    /// The folder on the host, and inside.
+    pub path: PathBuf,
+    /// What the sandbox may do to it.
+    pub mode: WorkspaceMode,
+    /// Whether it may be `/`, the caller's home or a folder above that.
+    pub allow_broad: bool,
+}
+
+impl Workspace {
+    /// A workspace that may not be as broad as the caller's home.
+    pub fn new(path: impl Into<PathBuf>, mode: WorkspaceMode) -> Self {
+        Self { path: path.into(), mode, allow_broad: false }
+    }
+}
+
+/// What a sandbox may do to its workspace.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub enum WorkspaceMode {
+    /// Writes land on the host.
+    #[default]
+    #[serde(rename = "rw")]
+    ReadWrite,
+    /// Writes are refused.
+    #[serde(rename = "ro")]
+    ReadOnly,
+    /// Writes land in a private layer.
+    #[serde(rename = "review")]
+    Review,
+}
+
+/// A host file, folder or Unix socket that is shown inside.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Mount {
+    /// The path on the host.
+    pub source: PathBuf,
+    /// The path inside.
+    pub target: PathBuf,
+    /// Whether it can be changed.
+    pub access: Access,
+}
+
+impl Mount {
+    /// Shows `source` at `target`.
+    pub fn new(source: impl Into<PathBuf>, target: impl Into<PathBuf>, access: Access) -> Self {
+        Self { source: source.into(), target: target.into(), access }
+    }
+}
+
+/// Whether something can be changed from inside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    /// It cannot.
+    #[serde(rename = "ro")]
+    ReadOnly,
+    /// It can.
+    #[serde(rename = "rw")]
+    ReadWrite,
+}

@@ -1,0 +1,34 @@
+//! Keeps text from a sandbox, or from an untrusted file, as text.
+
+use std::fmt::{self, Write};
+
+/// Displays a string with control and direction-changing characters escaped, so that it can
+/// neither drive a terminal nor forge a line.
+#[derive(Clone, Copy, Debug)]
+pub struct Printable<'a>(pub &'a str);
+
+impl fmt::Display for Printable<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| {
+            let invisible = matches!(c,
+                '\u{061c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
+                | '\u{2060}'..='\u{206f}' | '\u{feff}');
+            if c.is_control() || invisible {
+                write!(out, "{}", c.escape_default())
+            } else {
+                out.write_char(c)
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Printable;
+
+    #[test]
+    fn escapes_what_a_terminal_would_act_on() {
+        let shown = Printable("a\x1b[2J\n\u{9b}\u{202e}é").to_string();
+        assert_eq!(shown, r"a\u{1b}[2J\n\u{9b}\u{202e}é");
+    }
+}

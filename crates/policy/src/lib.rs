@@ -1,0 +1,1 @@
+//! Turns a policy file, flags and host facts into a plan.

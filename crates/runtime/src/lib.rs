@@ -1,0 +1,5 @@
+//! Runs commands in Bulkhead sandboxes.
+
+mod home;
+
+pub use home::Home;

@@ -1,0 +1,1 @@
+//! Safe wrappers for the kernel calls that Bulkhead needs.
