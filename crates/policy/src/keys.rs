@@ -1,0 +1,210 @@
+//! Every key and flag, in the one table that the parser, the command line and the schema read.
+
+use bulkhead_plan::{Layer, Profile, Tier, WorkspaceMode};
+
+use crate::draft::{Draft, Setting};
+use crate::{hide, network, paths, units, words};
+
+/// Reads one value into the draft, or says what is wrong with it.
+type Apply = for<'a> fn(&mut Draft<'a>, &'a Setting) -> Result<(), String>;
+
+/// The TOML that a key, or an item of its list, takes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Kind {
+    /// The format's version.
+    Version,
+    /// A boolean. Its flag takes no value.
+    Switch,
+    /// A string.
+    Text,
+    /// A string from a fixed set.
+    Choice(fn() -> Vec<&'static str>),
+    /// A string that may hold several host rules, with commas between.
+    Hosts,
+    /// A number or a string.
+    Amount,
+    /// A table of variables.
+    Variables,
+    /// Part of the contract that this version cannot enforce.
+    Unavailable,
+}
+
+#[derive(Debug)]
+pub(crate) struct Key {
+    /// `table.name`, or `name` at the top of the file. Empty for a flag with no key.
+    pub path: &'static str,
+    /// The flag without its dashes, and what its help calls the value.
+    pub flag: Option<(&'static str, &'static str)>,
+    pub kind: Kind,
+    pub list: bool,
+    pub help: &'static str,
+    pub apply: Apply,
+}
+
+impl Key {
+    const fn one(path: &'static str, kind: Kind, help: &'static str, apply: Apply) -> Self {
+        Self { path, flag: None, kind, list: false, help, apply }
+    }
+
+    const fn many(path: &'static str, kind: Kind, help: &'static str, apply: Apply) -> Self {
+        Self { list: true, ..Self::one(path, kind, help, apply) }
+    }
+
+    const fn unavailable(path: &'static str) -> Self {
+        Self::one(path, Kind::Unavailable, "", |_, _| Err(UNAVAILABLE.into()))
+    }
+
+    const fn flag(self, name: &'static str, value: &'static str) -> Self {
+        Self { flag: Some((name, value)), ..self }
+    }
+
+    /// The table, which is empty at the top of the file, and the name in it.
+    pub fn place(&self) -> (&'static str, &'static str) {
+        self.path.split_once('.').unwrap_or(("", self.path))
+    }
+
+    pub fn is_available(&self) -> bool {
+        !matches!(self.kind, Kind::Unavailable)
+    }
+}
+
+pub(crate) const UNAVAILABLE: &str = "this version of Bulkhead does not implement it yet";
+
+/// The most items in one list of a file, or given by one flag.
+pub(crate) const MAX_ITEMS: usize = 1024;
+
+const PROFILES: &[(&str, Profile)] =
+    &[("agent", Profile::Agent), ("dev", Profile::Dev), ("browser", Profile::Browser)];
+
+const TIERS: &[(&str, Tier)] = &[
+    ("native", Tier::Native),
+    ("gvisor", Tier::Gvisor),
+    ("microvm", Tier::Microvm),
+    ("process", Tier::Process),
+];
+
+const MODES: &[(&str, Option<WorkspaceMode>)] = &[
+    ("rw", Some(WorkspaceMode::ReadWrite)),
+    ("ro", Some(WorkspaceMode::ReadOnly)),
+    ("review", Some(WorkspaceMode::Review)),
+    ("none", None),
+];
+
+fn layers() -> Vec<(&'static str, Layer)> {
+    Layer::ALL.iter().map(|&layer| (layer.name(), layer)).collect()
+}
+
+fn names<T>(choices: &[(&'static str, T)]) -> Vec<&'static str> {
+    choices.iter().map(|(name, _)| *name).collect()
+}
+
+#[rustfmt::skip]
+pub(crate) static KEYS: &[Key] = &[
+    Key::one("version", Kind::Version, "The version of the policy format", |_, _| Ok(())),
+    Key::one("profile", Kind::Choice(|| names(PROFILES)),
+        "The default limits: agent (the default), dev or browser",
+        |d, s| words::choose(s.text()?, PROFILES).map(|profile| d.plan.profile = profile),
+    ).flag("profile", "PROFILE"),
+    Key::one("name", Kind::Text, "The sandbox's name in reports", |d, s| d.name(s.text()?))
+        .flag("name", "NAME"),
+    Key::one("tier", Kind::Choice(|| names(TIERS)),
+        "The kind of wall: native (the default), gvisor, microvm or process",
+        |d, s| words::choose(s.text()?, TIERS).map(|tier| d.plan.tier = tier),
+    ).flag("tier", "TIER"),
+    Key::many("require", Kind::Choice(|| names(&layers())),
+        "Layers without which the command must not start",
+        |d, s| words::choose(s.text()?, &layers()).map(|layer| d.plan.require.extend([layer])),
+    ),
+
+    Key::one("limits.memory", Kind::Amount, "Memory, such as 384M; `none` lifts any limit",
+        |d, s| units::memory(s.text()?).map(|size| d.limits.memory = Some((size, s))),
+    ).flag("memory", "SIZE"),
+    Key::one("limits.memory_soft", Kind::Amount,
+        "Memory above which the sandbox is reclaimed from first",
+        |d, s| units::memory(s.text()?).map(|size| d.limits.memory_soft = Some((size, s))),
+    ),
+    Key::one("limits.cpus", Kind::Amount, "CPU quota in cores, such as 0.5",
+        |d, s| units::cpus(s.text()?).map(|quota| d.limits.millicpus = Some(quota)),
+    ).flag("cpus", "CORES"),
+    Key::one("limits.cpu_weight", Kind::Amount, "Share of a busy CPU; other processes have 100",
+        |d, s| units::cpu_weight(s.text()?).map(|weight| d.limits.cpu_weight = Some(weight)),
+    ).flag("cpu-weight", "WEIGHT"),
+    Key::one("limits.pids", Kind::Amount, "Processes and threads",
+        |d, s| units::pids(s.text()?).map(|count| d.limits.pids = Some(count)),
+    ).flag("pids", "COUNT"),
+    Key::one("limits.io_read", Kind::Amount, "Bytes a second read from each disk, such as 50M",
+        |d, s| units::rate(s.text()?).map(|rate| d.limits.io_read = rate),
+    ).flag("io-read", "SIZE"),
+    Key::one("limits.io_write", Kind::Amount, "Bytes a second written to each disk",
+        |d, s| units::rate(s.text()?).map(|rate| d.limits.io_write = rate),
+    ).flag("io-write", "SIZE"),
+    Key::one("limits.timeout", Kind::Amount, "Wall time, such as 30s or 1h30m",
+        |d, s| units::timeout(s.text()?).map(|time| d.limits.timeout = time),
+    ).flag("timeout", "TIME"),
+    Key::one("limits.tmpfs", Kind::Amount, "Space in the home and the temporary folders together",
+        |d, s| units::tmpfs(s.text()?).map(|size| d.limits.tmpfs = Some((size, s))),
+    ).flag("tmpfs-size", "SIZE"),
+    Key::one("limits.reveal", Kind::Switch, "Let runtimes read the limits, to size their heaps",
+        |d, s| s.switch().map(|on| d.limits.reveal = Some(on)),
+    ),
+
+    Key::one("workspace.path", Kind::Text, "The project folder (default: here)",
+        |d, s| d.workspace_path(s),
+    ).flag("workspace", "DIR"),
+    Key::one("workspace.mode", Kind::Choice(|| names(MODES)),
+        "Access to the workspace: rw (the default), ro, review or none",
+        |d, s| words::choose(s.text()?, MODES).map(|mode| d.mode = Some((mode, s))),
+    ).flag("workspace-mode", "MODE"),
+    Key::one("workspace.allow_broad", Kind::Switch, "Accept `/` or the whole home as the workspace",
+        |d, s| s.switch().map(|on| d.allow_broad = on),
+    ).flag("allow-broad-workspace", ""),
+
+    Key::many("files.hide", Kind::Text, "Withhold the workspace files that match a glob",
+        |d, s| hide::glob(s.text()?).map(|glob| d.hide.push((glob, s))),
+    ).flag("hide", "GLOB"),
+    Key::many("files.mounts", Kind::Text,
+        "Show a host file, folder or Unix socket, read-only unless `:rw`",
+        |d, s| paths::mount(&s.value, d.base(s), d.caller).map(|mount| d.mounts.push((mount, s))),
+    ).flag("mount", "SRC[:DST][:rw]"),
+    Key::one("files.toolchains", Kind::Switch, "Show the toolchains on the caller's PATH",
+        |d, s| s.switch().map(|on| d.plan.toolchains = on),
+    ),
+
+    Key::many("env.pass", Kind::Text, "Variables that keep the caller's value",
+        |d, s| d.passed_variable(s),
+    ),
+    Key::one("env.set", Kind::Variables, "Variables with a fixed value", |d, s| d.variable(s)),
+    Key::many("", Kind::Text, "Set a variable, or pass on the caller's value", |d, s| d.variable(s))
+        .flag("env", "NAME[=VALUE]"),
+
+    Key::one("process.tracing", Kind::Switch, "Let processes inside trace each other (strace, gdb)",
+        |d, s| s.switch().map(|on| d.plan.tracing = on),
+    ).flag("allow-tracing", ""),
+
+    Key::many("network.allow", Kind::Hosts,
+        "Allow a name, *.wildcard, address, range or @preset (default ports: 80 and 443)",
+        |d, s| network::rules(s.text()?).map(|rules| d.allow.push((rules, s))),
+    ).flag("allow", "HOST[:PORT]"),
+    Key::many("network.deny", Kind::Hosts, "Refuse a host, whatever allows it (default: all ports)",
+        |d, s| network::rules(s.text()?).map(|rules| d.deny.push((rules, s))),
+    ).flag("deny", "HOST[:PORT]"),
+    Key::many("network.resolve", Kind::Text, "Dial this address for that name; grants nothing",
+        |d, s| network::pin(s.text()?).map(|pin| d.pins.push((pin, s))),
+    ).flag("resolve", "HOST:PORT=ADDR:PORT"),
+    Key::many("network.ca", Kind::Text, "Also trust the certificate authorities in a PEM file",
+        |d, s| d.path(s).map(|path| d.plan.network.ca.push(path)),
+    ).flag("ca", "FILE"),
+    Key::many("network.publish", Kind::Amount, "Open a port inside on the host's loopback",
+        |d, s| network::publish(s.text()?).map(|ports| d.publish.push((ports, s))),
+    ).flag("publish", "[HOSTPORT:]PORT"),
+    Key::many("network.host_ports", Kind::Amount, "Open a port on the host's loopback inside",
+        |d, s| network::port(s.text()?).map(|port| d.host_ports.push((port, s))),
+    ).flag("host-port", "PORT"),
+
+    Key::unavailable("network.rule"),
+    Key::unavailable("network.inspect"),
+    Key::unavailable("tools"),
+    Key::unavailable("secrets").flag("secret", "NAME@HOST"),
+    Key::unavailable("image").flag("image", "REF"),
+    Key::unavailable("accel").flag("accel", "ACCEL"),
+];
