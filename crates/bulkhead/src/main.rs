@@ -1,3 +1,26 @@
 //! The `bulkhead` command.
 
-fn main() {}
+mod commands;
+mod error;
+mod flags;
+mod load;
+mod output;
+mod show;
+mod trust;
+
+use std::process::ExitCode;
+
+use commands::Entry;
+
+const COMMANDS: &[Entry] = &[
+    Entry::of::<commands::run::Run>("run"),
+    Entry::of::<commands::trust::Trust>("trust"),
+    Entry::of::<commands::policy::Policy>("policy"),
+];
+
+fn main() -> ExitCode {
+    commands::dispatch(COMMANDS, std::env::args_os().collect()).unwrap_or_else(|error| {
+        output::say(error);
+        ExitCode::from(bulkhead_plan::report::Exit::SETUP_FAILED.code)
+    })
+}

@@ -1,0 +1,74 @@
+//! The subcommands, one to a file, and the choice among them.
+
+pub mod policy;
+pub mod run;
+pub mod trust;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{ArgMatches, Args, Command};
+
+use crate::error::Error;
+use crate::output;
+
+/// A subcommand's arguments, and what it does with them. The type's doc comment is its help.
+pub trait Action: Args {
+    /// Does it. An error is printed and becomes status 125.
+    fn run(self) -> Result<ExitCode, Error>;
+}
+
+/// A subcommand that has not been built yet.
+pub struct Entry {
+    name: &'static str,
+    build: fn(Command) -> Command,
+    run: fn(&mut ArgMatches) -> Result<ExitCode, Error>,
+}
+
+impl Entry {
+    pub const fn of<A: Action>(name: &'static str) -> Self {
+        Self { name, build: A::augment_args, run: |found| A::from_arg_matches_mut(found)?.run() }
+    }
+
+    fn command(&self) -> Command {
+        (self.build)(Command::new(self.name))
+    }
+}
+
+/// Runs the subcommand that `args` names. Only that one is built, so the others add nothing to
+/// its start-up time.
+pub fn dispatch(entries: &[Entry], args: Vec<OsString>) -> Result<ExitCode, Error> {
+    let root = Command::new("bulkhead").bin_name("bulkhead").subcommand_required(true);
+    let root = match entries.iter().find(|entry| args.get(1).is_some_and(|arg| arg == entry.name)) {
+        Some(entry) => root.disable_help_subcommand(true).subcommand(entry.command()),
+        None => root
+            .version(env!("CARGO_PKG_VERSION"))
+            .about("Runs an AI agent, or its code, so that it reaches only what it was granted")
+            .arg_required_else_help(true)
+            .subcommands(entries.iter().map(Entry::command)),
+    };
+    let mut matches = match root.try_get_matches_from(args) {
+        Ok(matches) => matches,
+        Err(error) => return help_or_usage(&error),
+    };
+    let chosen = matches.remove_subcommand().and_then(|(name, matches)| {
+        Some((entries.iter().find(|entry| entry.name == name)?, matches))
+    });
+    let (entry, mut matches) = chosen.ok_or_else(|| Error::new("a subcommand is needed"))?;
+    (entry.run)(&mut matches)
+}
+
+fn help_or_usage(error: &clap::Error) -> Result<ExitCode, Error> {
+    let text = error.to_string();
+    let text = text.lines().map(output::shown).collect::<Vec<_>>().join("\n");
+    match error.kind() {
+        ErrorKind::DisplayHelp | ErrorKind::DisplayVersion => {
+            output::print(text).map(|()| ExitCode::SUCCESS)
+        }
+        ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            Err(Error::new(format!("a subcommand is needed\n\n{text}")))
+        }
+        _ => Err(Error::new(text.strip_prefix("error: ").unwrap_or(&text))),
+    }
+}

@@ -1,0 +1,89 @@
+//! The flags that shape a plan, built from the policy crate's table.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use bulkhead_policy::{Flag, Flags};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
+
+use crate::error::Error;
+
+/// What every subcommand that makes a plan takes. Use it with `#[command(flatten)]`.
+#[derive(Clone, Debug, Default)]
+pub struct PlanFlags {
+    /// `--policy`.
+    pub policy: Option<PathBuf>,
+    /// `--no-policy`.
+    pub no_policy: bool,
+    given: Vec<(&'static str, OsString)>,
+}
+
+impl PlanFlags {
+    /// The last value of `--name`, as it was typed.
+    pub fn value(&self, name: &str) -> Option<&OsString> {
+        self.given.iter().rev().find(|(own, _)| *own == name).map(|(_, value)| value)
+    }
+
+    /// The flags, for the policy crate.
+    pub fn settings(&self) -> Result<Flags, Error> {
+        let mut flags = Flags::default();
+        for (name, value) in &self.given {
+            flags.push(name, value)?;
+        }
+        Ok(flags)
+    }
+}
+
+impl Args for PlanFlags {
+    fn augment_args(command: Command) -> Command {
+        let policy = Arg::new("policy")
+            .long("policy")
+            .value_name("FILE")
+            .value_parser(value_parser!(PathBuf))
+            .help("Use this policy, which needs no `trust`, in place of the project's");
+        let no_policy = Arg::new("no-policy")
+            .long("no-policy")
+            .action(ArgAction::SetTrue)
+            .conflicts_with("policy")
+            .help("Ignore the project's bulkhead.toml");
+        command.args([policy, no_policy]).args(Flag::all().map(argument))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+fn argument(flag: Flag) -> Arg {
+    let arg = Arg::new(flag.name)
+        .long(flag.name)
+        .action(ArgAction::Append)
+        .value_parser(value_parser!(OsString));
+    let arg = match flag.value_name {
+        // A negative number gets the policy's message, which says how to lift a limit.
+        Some(name) => arg.value_name(name).allow_negative_numbers(true),
+        None => arg.num_args(0).default_missing_value("true"),
+    };
+    match flag.help {
+        Some(help) => arg.help(help),
+        None => arg.hide(true),
+    }
+}
+
+impl FromArgMatches for PlanFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = Flag::all().flat_map(|flag| {
+            let values = matches.get_raw(flag.name).into_iter().flatten();
+            values.map(move |value| (flag.name, value.to_owned()))
+        });
+        Ok(Self {
+            policy: matches.get_one("policy").cloned(),
+            no_policy: matches.get_flag("no-policy"),
+            given: given.collect(),
+        })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}

@@ -1,0 +1,167 @@
+//! A plan as a person or a script reads it. The values of passed variables never appear.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bulkhead_plan::{Access, Limits};
+use bulkhead_policy::Resolved;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::output::shown;
+
+/// One labelled line for each thing that is granted or limited.
+pub fn text(resolved: &Resolved) -> String {
+    let (plan, network) = (&resolved.plan, &resolved.plan.network);
+    let mut lines = Vec::new();
+    let mut add = |label: &str, items: Vec<String>| {
+        for (index, item) in items.iter().enumerate() {
+            lines.push(row(if index == 0 { label } else { "" }, item));
+        }
+    };
+    add("name", each(&plan.name));
+    add("tier", each([plan.tier.name()]));
+    add("profile", each([word(plan.profile)]));
+    add("require", each(plan.require.iter().map(|layer| layer.name())));
+    add("limits", limits(&plan.limits));
+    let workspace = plan.workspace.as_ref().map_or("none".into(), |workspace| {
+        let broad = if workspace.allow_broad { ", may be / or your whole home" } else { "" };
+        format!("{} ({}{broad})", workspace.path.display(), word(workspace.mode))
+    });
+    add("workspace", vec![workspace]);
+    add("hide", each(&plan.hide));
+    let mounts = plan.mounts.iter().map(|mount| {
+        let access = if mount.access == Access::ReadWrite { "rw" } else { "ro" };
+        format!("{} at {} ({access})", mount.source.display(), mount.target.display())
+    });
+    add("mounts", each(mounts));
+    add("toolchains", each([if plan.toolchains { "shown, read-only" } else { "not shown" }]));
+    let passed = resolved.passed.iter().map(|name| {
+        let state = if plan.env.contains_key(name) { "your value" } else { "yours, now unset" };
+        format!("{name} ({state})")
+    });
+    let fixed = fixed(resolved).into_iter().map(|(name, value)| format!("{name}={value}"));
+    add("env", each(passed.chain(fixed)));
+    add("tracing", each(plan.tracing.then_some("allowed")));
+    add("allow", if network.allow.is_empty() { each(["no host"]) } else { each(&network.allow) });
+    add("deny", each(&network.deny));
+    let pins = network.resolve.iter().map(|p| format!("{}:{} at {}", p.host, p.port, p.address));
+    add("resolve", each(pins));
+    add("ca", each(network.ca.iter().map(|path| path.display())));
+    let published = network.publish.iter();
+    add("publish", each(published.map(|p| format!("{} as host port {}", p.port, p.host_port))));
+    add("host ports", each(&network.host_ports));
+    lines.join("\n")
+}
+
+/// One line of [`text`].
+pub fn row(label: &str, item: &str) -> String {
+    format!("{label:<12}{}", shown(item))
+}
+
+/// The same, for scripts. A limit of `null` is lifted.
+pub fn json(resolved: &Resolved) -> Value {
+    let (plan, limits, network) = (&resolved.plan, &resolved.plan.limits, &resolved.plan.network);
+    let paths = |paths: &[PathBuf]| each(paths.iter().map(|path| path.display()));
+    let workspace = plan.workspace.as_ref().map(
+        |w| json!({"path": w.path.to_string_lossy(), "mode": w.mode, "allow_broad": w.allow_broad}),
+    );
+    let mounts = plan.mounts.iter().map(|mount| {
+        let (source, target) = (mount.source.to_string_lossy(), mount.target.to_string_lossy());
+        json!({"source": source, "target": target, "access": mount.access})
+    });
+    json!({
+        "version": 1,
+        "name": plan.name,
+        "tier": plan.tier,
+        "profile": plan.profile,
+        "require": plan.require,
+        "limits": {
+            "memory_bytes": limits.memory,
+            "memory_soft_bytes": limits.memory_soft,
+            "cpus": limits.millicpus.map(cores),
+            "cpu_weight": limits.cpu_weight,
+            "pids": limits.pids,
+            "io_read_bytes": limits.io_read,
+            "io_write_bytes": limits.io_write,
+            "timeout_ms": limits.timeout.and_then(|time| u64::try_from(time.as_millis()).ok()),
+            "tmpfs_bytes": limits.tmpfs_bytes(),
+            "reveal": limits.reveal,
+            "required": limits.required,
+        },
+        "workspace": workspace,
+        "files": {
+            "hide": plan.hide,
+            "mounts": mounts.collect::<Vec<_>>(),
+            "toolchains": plan.toolchains,
+            "policies": paths(&plan.policy_files),
+        },
+        "env": {"pass": resolved.passed, "set": fixed(resolved)},
+        "process": {"tracing": plan.tracing},
+        "network": {
+            "allow": network.allow,
+            "deny": network.deny,
+            "resolve": network.resolve,
+            "ca": paths(&network.ca),
+            "publish": network.publish,
+            "host_ports": network.host_ports,
+        },
+    })
+}
+
+/// The variables whose values were written out, and so are no secret from the reader.
+fn fixed(resolved: &Resolved) -> BTreeMap<&str, String> {
+    let fixed = resolved.plan.env.iter().filter(|(name, _)| !resolved.passed.contains(*name));
+    fixed.map(|(name, value)| (name.as_str(), value.to_string_lossy().into_owned())).collect()
+}
+
+fn limits(limits: &Limits) -> Vec<String> {
+    let or_none = |value: Option<String>| Some(value.unwrap_or_else(|| "none".into()));
+    let rate = |bytes| size(bytes) + "/s";
+    let all = [
+        ("memory", or_none(limits.memory.map(size))),
+        ("memory_soft", limits.memory_soft.map(size)),
+        ("cpus", or_none(limits.millicpus.map(|quota| cores(quota).to_string()))),
+        ("cpu_weight", Some(limits.cpu_weight.to_string())),
+        ("pids", or_none(limits.pids.map(|count| count.to_string()))),
+        ("io_read", limits.io_read.map(rate)),
+        ("io_write", limits.io_write.map(rate)),
+        ("timeout", or_none(limits.timeout.map(duration))),
+        ("tmpfs", Some(size(limits.tmpfs_bytes()))),
+        ("reveal", Some(limits.reveal.to_string())),
+    ];
+    all.into_iter().filter_map(|(name, value)| Some(format!("{name} {}", value?))).collect()
+}
+
+fn cores(millicpus: u32) -> f64 {
+    f64::from(millicpus) / 1000.0
+}
+
+fn size(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10).min(4);
+    let number = format!("{:.2}", bytes as f64 / (1_u64 << (10 * power)) as f64);
+    let number = number.trim_end_matches('0').trim_end_matches('.');
+    format!("{number}{}", ["B", "K", "M", "G", "T"][power as usize])
+}
+
+fn duration(time: Duration) -> String {
+    let mut left = time.as_millis();
+    let units = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
+    let parts = units.into_iter().filter_map(|(name, length)| {
+        let count = left / length;
+        left %= length;
+        (count > 0).then(|| format!("{count}{name}"))
+    });
+    parts.collect()
+}
+
+/// A plain enum's name in a policy.
+fn word(value: impl Serialize) -> String {
+    json!(value).as_str().unwrap_or_default().to_owned()
+}
+
+fn each(items: impl IntoIterator<Item: Display>) -> Vec<String> {
+    items.into_iter().map(|item| item.to_string()).collect()
+}
