@@ -4,6 +4,7 @@
 //! refuses it, and a [`Report`] says what happened.
 
 pub mod endpoint;
+pub mod event;
 pub mod host;
 pub mod limits;
 pub mod network;

@@ -1,0 +1,217 @@
+//! What the gateway decided, one event at a time.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::host::{Host, HostRule};
+
+/// One decision, or the end of one connection. Fields that do not apply to its kind are absent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// What happened.
+    pub kind: Kind,
+    /// A number that the events of one connection share, unique within a sandbox.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connection: Option<u64>,
+    /// The name or address that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<Host>,
+    /// The port that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    /// The address on the host's side.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<SocketAddr>,
+    /// The DNS record type, such as `AAAA`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record: Option<String>,
+    /// The host that a TLS hello or an HTTP request named.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claimed: Option<Host>,
+    /// What was decided.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decision: Option<Decision>,
+    /// Bytes relayed out of the sandbox.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sent: Option<u64>,
+    /// Bytes relayed into the sandbox.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub received: Option<u64>,
+    /// Why a connection did not end cleanly.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+impl Event {
+    /// An event with nothing but its kind.
+    pub fn new(kind: Kind) -> Self {
+        Self {
+            kind,
+            connection: None,
+            host: None,
+            port: None,
+            address: None,
+            record: None,
+            claimed: None,
+            decision: None,
+            sent: None,
+            received: None,
+            error: None,
+        }
+    }
+}
+
+/// What an event is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Kind {
+    /// A DNS query.
+    Lookup,
+    /// An outbound TCP connection.
+    Connect,
+    /// An address that a connection's name led to.
+    Address,
+    /// The server name of a TLS hello.
+    ServerName,
+    /// The host of a plain HTTP request.
+    Request,
+    /// A UDP datagram.
+    Datagram,
+    /// A connection from the host to a published port.
+    Publish,
+    /// The end of a connection that was allowed.
+    Close,
+    /// The kernel refused packets faster than they could be recorded.
+    Lost,
+}
+
+/// Whether something was let through, and why.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Decision {
+    /// Whether it was let through.
+    pub allowed: bool,
+    /// Why.
+    pub reason: Reason,
+    /// The allow or deny rule that matched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<HostRule>,
+}
+
+impl Decision {
+    /// Lets something through.
+    pub fn allow(reason: Reason, rule: Option<&HostRule>) -> Self {
+        Self { allowed: true, reason, rule: rule.cloned() }
+    }
+
+    /// Refuses something.
+    pub fn refuse(reason: Reason, rule: Option<&HostRule>) -> Self {
+        Self { allowed: false, reason, rule: rule.cloned() }
+    }
+}
+
+/// The ground for a decision. It displays as a few words for a person.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Reason {
+    /// An allow rule covers it.
+    AllowRule,
+    /// A pin names the address.
+    Pinned,
+    /// The address is on the public internet.
+    PublicAddress,
+    /// The port is a granted host port.
+    HostPort,
+    /// The port is published.
+    Published,
+    /// The name is `localhost` or under it, so it stays inside.
+    Localhost,
+    /// The name in the hello or request is the one that was dialled.
+    SameName,
+    /// No allow rule covers it.
+    NotAllowed,
+    /// A deny rule covers it.
+    DenyRule,
+    /// The query is for no host: a reverse lookup, a service record, or not a name.
+    NotAHost,
+    /// The address is a placeholder that no lookup returned, or cannot be dialled at all.
+    NoSuchAddress,
+    /// The address is on a private network.
+    PrivateAddress,
+    /// The address is the host's own, on loopback or not.
+    HostAddress,
+    /// The address is link-local.
+    LinkLocalAddress,
+    /// The address is a cloud's metadata service.
+    MetadataAddress,
+    /// The address is set aside for another purpose.
+    ReservedAddress,
+    /// The name in the hello or request is not the one that was dialled.
+    OtherName,
+    /// The hello or request names no host.
+    NoName,
+    /// What was sent to port 443 is not a TLS hello.
+    NotTls,
+    /// What was sent to port 80 is not an HTTP/1 request with only one reading.
+    BadRequest,
+    /// The request asks for a tunnel.
+    Tunnel,
+    /// UDP other than DNS is never carried.
+    Udp,
+    /// The sandbox has too many connections open.
+    TooManyConnections,
+    /// The sandbox has looked up too many names.
+    TooManyNames,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::AllowRule => "allowed by a rule",
+            Self::Pinned => "a pinned address",
+            Self::PublicAddress => "a public address",
+            Self::HostPort => "a granted host port",
+            Self::Published => "a published port",
+            Self::Localhost => "the sandbox's own loopback",
+            Self::SameName => "names the host that was dialled",
+            Self::NotAllowed => "not allowed",
+            Self::DenyRule => "denied by a rule",
+            Self::NotAHost => "not a lookup of a host",
+            Self::NoSuchAddress => "not the address of any host",
+            Self::PrivateAddress => "a private address",
+            Self::HostAddress => "an address of this machine",
+            Self::LinkLocalAddress => "a link-local address",
+            Self::MetadataAddress => "a cloud metadata address",
+            Self::ReservedAddress => "a reserved address",
+            Self::OtherName => "names another host",
+            Self::NoName => "names no host",
+            Self::NotTls => "not TLS",
+            Self::BadRequest => "malformed or ambiguous HTTP",
+            Self::Tunnel => "CONNECT tunnels are not carried",
+            Self::Udp => "UDP is not carried",
+            Self::TooManyConnections => "too many open connections",
+            Self::TooManyNames => "too many names looked up",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_is_one_flat_object_without_its_absent_fields() {
+        let mut event = Event::new(Kind::Connect);
+        event.host = Some("a.test".parse().unwrap());
+        event.port = Some(22);
+        event.decision = Some(Decision::refuse(Reason::DenyRule, Some(&"*.test".parse().unwrap())));
+        let json = r#"{"kind":"connect","host":"a.test","port":22,"decision":{"allowed":false,"reason":"deny_rule","rule":"*.test"}}"#;
+        assert_eq!(serde_json::to_string(&event).unwrap(), json);
+        assert_eq!(serde_json::from_str::<Event>(json).unwrap(), event);
+    }
+}
