@@ -1,1 +1,71 @@
 //! A sandbox's only way to the network.
+//!
+//! A tier opens sockets inside the sandbox (see [`bulkhead_plan::endpoint`]) and the gateway serves
+//! them from outside: it answers DNS with placeholder addresses, decides each connection, and
+//! relays those that the plan allows. Every decision goes to a [`Sink`].
+//!
+//! The process must ignore `SIGPIPE`, as Rust programs do by default: `splice` cannot suppress it.
+
+mod classify;
+mod connection;
+mod decide;
+mod denials;
+mod dial;
+mod dns;
+mod egress;
+mod http;
+mod lifecycle;
+mod limits;
+mod names;
+mod own_address;
+mod pipes;
+mod publish;
+mod refusals;
+mod relay;
+mod resolve;
+mod serve;
+mod shared;
+mod stream;
+mod tls;
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+
+use bulkhead_plan::event::Event;
+
+pub use denials::Denials;
+pub use lifecycle::{Gateway, Prepared};
+
+/// The gateway's way into a sandbox, for published ports.
+pub trait Inside: Send {
+    /// Makes an unconnected TCP socket in the sandbox's network namespace. It may block briefly.
+    fn tcp_socket(&self, ipv6: bool) -> io::Result<OwnedFd>;
+}
+
+/// Takes the gateway's events.
+pub trait Sink: Send + Sync {
+    /// Takes one event. A decision arrives before it is acted on, and all traffic waits meanwhile.
+    fn record(&self, event: Event);
+}
+
+/// Why a gateway could not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A published port could not be bound on the host.
+    #[error("cannot publish on {address}: {source}; choose another host port for --publish")]
+    #[non_exhaustive]
+    Publish {
+        /// The address on the host.
+        address: SocketAddr,
+        /// The kernel's answer.
+        source: io::Error,
+    },
+    /// A port is both published and granted as a host port.
+    #[error("host port {0} is published, so it cannot also be granted to the sandbox")]
+    Loop(u16),
+    /// The gateway's thread could not start.
+    #[error("cannot start the gateway: {0}")]
+    Start(io::Error),
+}

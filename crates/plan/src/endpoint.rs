@@ -123,6 +123,11 @@ impl Placeholders {
         &self.blocks
     }
 
+    /// Whether an allow rule has this very name, and not only a wildcard over it.
+    pub fn spells_out(&self, name: &HostName) -> bool {
+        self.patterns.contains_key(&(false, name.to_string()))
+    }
+
     /// The block that `name` gets its address from, if an allow rule covers it.
     pub fn block_of(&self, name: &HostName) -> Option<&Block> {
         // The most specific rule's block also has the ports of every wider rule.

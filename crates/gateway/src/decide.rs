@@ -1,0 +1,179 @@
+//! The decisions. Nothing here does I/O, and only this file can make an address to dial.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use bulkhead_plan::Network;
+use bulkhead_plan::event::{Decision, Reason};
+use bulkhead_plan::host::{Host, HostName, HostRule};
+
+use crate::classify::{classify, embedded};
+
+const LOCALHOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
+/// What was allowed and on what ground, or the refusal.
+pub type Verdict<T> = Result<(T, Decision), Decision>;
+
+/// Proof that the rules allow a host and port. It says nothing yet about addresses.
+#[derive(Debug)]
+pub struct Grant {
+    host: Host,
+    port: u16,
+    pin: Option<SocketAddr>,
+}
+
+/// Where a grant's addresses come from.
+pub enum Source<'a> {
+    /// A pin, or the address that the sandbox dialled.
+    Known(IpAddr),
+    /// An upstream lookup of this name.
+    Lookup(&'a HostName),
+}
+
+impl Grant {
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    pub fn source(&self) -> Source<'_> {
+        match (&self.host, self.pin) {
+            (_, Some(pin)) => Source::Known(pin.ip()),
+            (Host::Address(address), None) => Source::Known(*address),
+            (Host::Name(name), None) => Source::Lookup(name),
+        }
+    }
+
+    /// What would be dialled if `address` were approved.
+    pub fn destination(&self, address: IpAddr) -> SocketAddr {
+        self.pin.unwrap_or(SocketAddr::new(address.to_canonical(), self.port))
+    }
+}
+
+/// An address that may be dialled. The dialler takes nothing else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Approved(SocketAddr);
+
+impl Approved {
+    pub fn address(self) -> SocketAddr {
+        self.0
+    }
+}
+
+/// A sandbox's network rules.
+pub struct Rules(Network);
+
+impl Rules {
+    pub fn new(network: Network) -> Self {
+        Self(network)
+    }
+
+    /// Whether `name` is allowed on at least one port.
+    pub fn lookup(&self, name: &HostName) -> Decision {
+        let host = Host::Name(name.clone());
+        let covering = |rule: &&HostRule| rule.pattern.covers(&host);
+        let mut blocker = self.0.deny.iter().filter(covering).find(|rule| rule.ports.is_none());
+        for rule in self.0.allow.iter().filter(covering) {
+            for (first, last) in rule.allowed_ports() {
+                // Steps over each denied range until a port is free or none is left.
+                let mut next = Some(first);
+                while let Some(port) = next.filter(|port| *port <= last) {
+                    let Some(deny) = self.denying(&host, port) else {
+                        return Decision::allow(Reason::AllowRule, Some(rule));
+                    };
+                    blocker = Some(deny);
+                    next = deny.ports.and_then(|(_, end)| end.checked_add(1));
+                }
+            }
+        }
+        let reason = if blocker.is_some() { Reason::DenyRule } else { Reason::NotAllowed };
+        Decision::refuse(reason, blocker)
+    }
+
+    /// Whether the sandbox may connect to `host` on `port`.
+    pub fn connect(&self, host: &Host, port: u16) -> Verdict<Grant> {
+        self.check_not_denied(host, port)?;
+        if matches!(host, Host::Address(address) if classify(*address) == Reason::NoSuchAddress) {
+            return Err(Decision::refuse(Reason::NoSuchAddress, None));
+        }
+        let rule = self.allowing(host, port).ok_or(Decision::refuse(Reason::NotAllowed, None))?;
+        let pin =
+            self.0.resolve.iter().find(|pin| {
+                pin.port == port && matches!(host, Host::Name(name) if *name == pin.host)
+            });
+        let grant = Grant { host: host.clone(), port, pin: pin.map(|pin| pin.address) };
+        Ok((grant, Decision::allow(Reason::AllowRule, Some(rule))))
+    }
+
+    /// Whether a granted connection may go to `address`. `is_own` tells whether an address that
+    /// looks public belongs to this machine.
+    pub fn approve(
+        &self,
+        grant: &Grant,
+        address: IpAddr,
+        is_own: impl FnOnce(IpAddr) -> bool,
+    ) -> Verdict<Approved> {
+        let destination = grant.destination(address);
+        let (address, port) = (destination.ip(), destination.port());
+        let host = Host::Address(address);
+        self.check_not_denied(&host, port)?;
+        let allow = |reason, rule| Ok((Approved(destination), Decision::allow(reason, rule)));
+        match (classify(address), self.allowing(&host, port)) {
+            (Reason::NoSuchAddress, _) => Err(Decision::refuse(Reason::NoSuchAddress, None)),
+            _ if grant.pin.is_some() => allow(Reason::Pinned, None),
+            (_, Some(rule)) => allow(Reason::AllowRule, Some(rule)),
+            (Reason::PublicAddress, None) => {
+                if is_own(embedded(address).map_or(address, IpAddr::V4)) {
+                    return Err(Decision::refuse(Reason::HostAddress, None));
+                }
+                allow(Reason::PublicAddress, None)
+            }
+            (class, None) => Err(Decision::refuse(class, None)),
+        }
+    }
+
+    /// Where on the host's loopback a connection to `dialled`, on the sandbox's, may go.
+    pub fn host_port(&self, dialled: SocketAddr) -> Verdict<Vec<Approved>> {
+        let (address, port) = (dialled.ip(), dialled.port());
+        let is_localhost = LOCALHOST.contains(&address);
+        let mut addresses = vec![address];
+        // `localhost` has two addresses, and the server may be bound to either.
+        addresses.extend(LOCALHOST.iter().filter(|other| is_localhost && **other != address));
+        let hosts = || addresses.iter().copied().map(Host::Address);
+        hosts().try_for_each(|host| self.check_not_denied(&host, port))?;
+        let decision = if is_localhost && self.0.host_ports.contains(&port) {
+            Decision::allow(Reason::HostPort, None)
+        } else if let Some(rule) = hosts().find_map(|host| self.allowing(&host, port)) {
+            Decision::allow(Reason::AllowRule, Some(rule))
+        } else {
+            return Err(Decision::refuse(Reason::NotAllowed, None));
+        };
+        Ok((addresses.iter().map(|ip| Approved(SocketAddr::new(*ip, port))).collect(), decision))
+    }
+
+    fn check_not_denied(&self, host: &Host, port: u16) -> Result<(), Decision> {
+        let carried = match host {
+            Host::Address(address) => embedded(*address).map(|inner| Host::Address(inner.into())),
+            Host::Name(_) => None,
+        };
+        match self.denying(host, port).or_else(|| self.denying(&carried?, port)) {
+            Some(rule) => Err(Decision::refuse(Reason::DenyRule, Some(rule))),
+            None => Ok(()),
+        }
+    }
+
+    fn denying(&self, host: &Host, port: u16) -> Option<&HostRule> {
+        self.0.deny.iter().find(|rule| rule.denies(host, port))
+    }
+
+    fn allowing(&self, host: &Host, port: u16) -> Option<&HostRule> {
+        self.0.allow.iter().find(|rule| rule.allows(host, port))
+    }
+}
+
+/// Whether the host that a TLS hello or an HTTP request names is the one that was dialled.
+pub fn same_name(dialled: &Host, claimed: Option<&Host>) -> Decision {
+    match claimed {
+        Some(claimed) if claimed == dialled => Decision::allow(Reason::SameName, None),
+        Some(_) => Decision::refuse(Reason::OtherName, None),
+        None => Decision::refuse(Reason::NoName, None),
+    }
+}

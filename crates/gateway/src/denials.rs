@@ -1,0 +1,181 @@
+//! Sums up a run's refusals for a person.
+
+use std::net::SocketAddr;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use bulkhead_plan::event::{Decision, Event, Kind, Reason};
+use bulkhead_plan::host::Host;
+use bulkhead_plan::report::Denied;
+
+use crate::Sink;
+
+/// Different refusals that are kept. Further ones are only counted.
+const ENTRIES: usize = 64;
+
+/// A [`Sink`] that keeps each different refusal once, with a count, in bounded memory.
+#[derive(Debug, Default)]
+pub struct Denials(Mutex<Tally>);
+
+#[derive(Debug, Default)]
+struct Tally {
+    entries: Vec<Entry>,
+    overflow: u64,
+    lost: bool,
+    /// The entry of the last refused lookup.
+    last_lookup: Option<usize>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    denied: Denied,
+    /// Refusals that were not lookups or were for `A`; for `AAAA`; and for other records. One
+    /// attempt by a program asks for several types, so the largest is the number of attempts.
+    counts: [u64; 3],
+    is_lookup: bool,
+}
+
+impl Denials {
+    /// No refusals yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The refusals so far, in the order of their first occurrence.
+    pub fn summary(&self) -> Vec<Denied> {
+        let tally = self.tally();
+        let mut summary: Vec<_> = tally.entries.iter().filter_map(Entry::shown).collect();
+        if tally.overflow > 0 || tally.lost {
+            let reason = if tally.lost { "too many to count" } else { "too many to list" };
+            let mut rest = Denied::new("other destinations".into(), reason.into(), None);
+            rest.count = tally.overflow.max(1);
+            summary.push(rest);
+        }
+        summary
+    }
+
+    fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Sink for Denials {
+    fn record(&self, event: Event) {
+        match (&event.decision, event.kind) {
+            (_, Kind::Lost) => match event.error {
+                Some(error) => {
+                    let reason = format!("the gateway failed: {error}");
+                    self.tally().add(Denied::new("all hosts".into(), reason, None), None);
+                }
+                None => self.tally().lost = true,
+            },
+            // A name may have other addresses. If it has none, its connection is refused too.
+            (_, Kind::Address) => {}
+            (Some(decision), _) if !decision.allowed && decision.reason != Reason::NotAHost => {
+                self.tally().add(describe(&event, decision), event.record.as_deref());
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Tally {
+    fn add(&mut self, denied: Denied, record: Option<&str>) {
+        let column = match record {
+            None | Some("A") => 0,
+            Some("AAAA") => 1,
+            Some(_) => 2,
+        };
+        let same = |entry: &Entry| entry.denied == denied;
+        let mut index = self.entries.iter().position(same);
+        if index.is_none() && record.is_some() && self.merge_search_attempt(&denied, column) {
+            return;
+        }
+        if index.is_none() && self.entries.len() < ENTRIES {
+            index = Some(self.entries.len());
+            self.entries.push(Entry { denied, counts: [0; 3], is_lookup: record.is_some() });
+        }
+        match index {
+            Some(index) => self.entries[index].counts[column] += 1,
+            None => self.overflow += u64::from(column == 0),
+        }
+        if record.is_some() {
+            self.last_lookup = index;
+        }
+    }
+
+    /// A resolver with a search list tries `name.suffix` just before or after `name`. Only the
+    /// shorter is what the program asked for.
+    fn merge_search_attempt(&mut self, denied: &Denied, column: usize) -> bool {
+        let Some(last) = self.last_lookup.and_then(|index| self.entries.get_mut(index)) else {
+            return false;
+        };
+        let extends = |long: &Denied, short: &Denied| {
+            long.target.strip_prefix(&short.target).is_some_and(|rest| rest.starts_with('.'))
+        };
+        if extends(&last.denied, denied) && last.counts.iter().all(|count| *count <= 1) {
+            last.denied = denied.clone();
+            last.counts = [0; 3];
+            last.counts[column] = 1;
+            return true;
+        }
+        extends(denied, &last.denied)
+    }
+}
+
+impl Entry {
+    fn shown(&self) -> Option<Denied> {
+        // `/etc/hosts` has only an IPv4 address for the sandbox's own name, so libc asks for more.
+        if self.is_lookup && self.counts[0] == 0 && !self.denied.target.contains('.') {
+            return None;
+        }
+        let mut denied = self.denied.clone();
+        denied.count = self.counts.into_iter().max()?;
+        Some(denied)
+    }
+}
+
+fn describe(event: &Event, decision: &Decision) -> Denied {
+    let target = match (decision.reason, &event.host, event.port) {
+        (Reason::TooManyNames, ..) => "further names".into(),
+        (Reason::TooManyConnections, ..) | (_, None, _) => "further connections".into(),
+        (_, Some(host), Some(port)) => format!("{host}:{port}"),
+        (_, Some(host), None) => host.to_string(),
+    };
+    let mut reason = match (&decision.rule, &event.claimed, event.kind) {
+        (Some(rule), ..) => format!("denied by the rule {rule}"),
+        (_, Some(claimed), Kind::ServerName) => format!("the TLS server name was {claimed}"),
+        (_, Some(claimed), _) => format!("the request was for {claimed}"),
+        (_, None, Kind::ServerName) if decision.reason == Reason::NoName => {
+            "the TLS hello names no host".into()
+        }
+        (_, None, _) if decision.reason == Reason::NoName => "the request names no host".into(),
+        _ => decision.reason.to_string(),
+    };
+    let resolved = event.address.filter(|_| event.kind == Kind::Connect);
+    if let Some(address) = resolved {
+        reason = format!("it resolves to {}, {reason}", address.ip());
+    }
+    let flag = match decision.reason {
+        Reason::NotAllowed => Some(allow_flag(&target)),
+        Reason::PrivateAddress
+        | Reason::HostAddress
+        | Reason::LinkLocalAddress
+        | Reason::MetadataAddress
+        | Reason::ReservedAddress => resolved.map(address_flag),
+        _ => None,
+    };
+    Denied::new(target, reason, flag)
+}
+
+fn address_flag(address: SocketAddr) -> String {
+    allow_flag(&format!("{}:{}", Host::Address(address.ip()), address.port()))
+}
+
+fn allow_flag(rule: &str) -> String {
+    match rule.chars().next() {
+        // A shell would read the brackets as a pattern, and the parser the dash as a flag.
+        Some('[') => format!("--allow '{rule}'"),
+        Some('-') => format!("--allow={rule}"),
+        _ => format!("--allow {rule}"),
+    }
+}

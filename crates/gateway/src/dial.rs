@@ -1,0 +1,92 @@
+//! Opens the outside half of a connection. No other code connects on the host's network for a
+//! sandbox.
+
+use std::future::poll_fn;
+use std::io;
+use std::task::Poll;
+use std::time::Duration;
+
+use bulkhead_plan::event::Kind;
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use tokio::time::{sleep, timeout};
+
+use crate::connection::{Connection, refused};
+use crate::decide::{Approved, Grant, Source};
+use crate::limits;
+use crate::own_address::is_own;
+use crate::stream::Stream;
+
+/// Resolves a granted host, judges each address, and dials those same addresses.
+pub async fn granted(connection: &Connection, grant: &Grant) -> io::Result<Stream> {
+    let shared = &connection.shared;
+    let addresses = match grant.source() {
+        Source::Known(address) => vec![address],
+        // Boxed, or every connection's task would be as large as a lookup.
+        Source::Lookup(name) => Box::pin(shared.resolver.lookup(name)).await?,
+    };
+    let mut approved = Vec::new();
+    let mut first_refusal = None;
+    for address in addresses {
+        let destination = Some(grant.destination(address));
+        let verdict = shared.rules.approve(grant, address, is_own);
+        if let Err(decision) = &verdict {
+            first_refusal.get_or_insert_with(|| (destination, decision.clone()));
+        }
+        connection.address.set(destination);
+        approved.extend(connection.follow(Kind::Address, verdict));
+    }
+    if let Some((destination, decision)) = first_refusal.filter(|_| approved.is_empty()) {
+        connection.address.set(destination);
+        connection.decide(Kind::Connect, decision);
+        return Err(refused());
+    }
+    first_to_answer(connection, &approved).await
+}
+
+/// Tries the addresses in order. The next starts when one fails or has had its head start.
+pub async fn first_to_answer(connection: &Connection, all: &[Approved]) -> io::Result<Stream> {
+    let mut untried = all.iter().copied();
+    let mut attempts = Vec::new();
+    let mut failure = None;
+    connection.address.set(None);
+    loop {
+        attempts.extend(untried.next().map(|next| (next, Box::pin(attempt(next)))));
+        if attempts.is_empty() {
+            return Err(failure.unwrap_or_else(|| io::Error::other("the name has no address")));
+        }
+        let first_done = poll_fn(|context| {
+            for (index, (_, attempt)) in attempts.iter_mut().enumerate() {
+                if let Poll::Ready(outcome) = attempt.as_mut().poll(context) {
+                    return Poll::Ready((index, outcome));
+                }
+            }
+            Poll::Pending
+        });
+        let (index, outcome) = tokio::select! {
+            biased;
+            done = first_done => done,
+            () = sleep(limits::HEAD_START), if untried.len() > 0 => continue,
+        };
+        let (approved, _) = attempts.swap_remove(index);
+        match outcome {
+            Ok(stream) => {
+                connection.address.set(Some(approved.address()));
+                return Ok(stream);
+            }
+            Err(error) => failure = failure.or(Some(error)),
+        }
+    }
+}
+
+async fn attempt(approved: Approved) -> io::Result<Stream> {
+    let address = approved.address();
+    let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = net::socket_with(family, SocketType::STREAM, flags, None)?;
+    if !address.ip().is_loopback() {
+        // The client's own probes end at the gateway, and there is no idle timeout.
+        sockopt::set_socket_keepalive(&socket, true)?;
+        sockopt::set_tcp_keepidle(&socket, Duration::from_secs(75))?;
+    }
+    timeout(limits::DIAL, Stream::connect(socket, address)).await?
+}

@@ -1,0 +1,156 @@
+//! Answers a sandbox's DNS from the rules alone. No query is ever passed on.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddrV4};
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use bulkhead_plan::endpoint::RESOLVER;
+use bulkhead_plan::event::{Decision, Event, Kind, Reason};
+use bulkhead_plan::host::{Host, HostName};
+use hickory_proto::op::{Header, Message, MessageType, Metadata, OpCode, Query, ResponseCode};
+use hickory_proto::rr::{DNSClass, RData, Record, RecordType};
+use hickory_proto::serialize::binary::{BinDecodable, BinDecoder};
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags, SendFlags};
+use tokio::time::timeout;
+
+use crate::limits;
+use crate::serve::Pace;
+use crate::shared::Shared;
+use crate::stream::Stream;
+
+const TTL: u32 = 3600;
+/// A header and one question take at most 271 bytes, and nothing after them is read.
+const QUERY_BYTES: usize = 512;
+
+/// Answers one waiting datagram.
+pub fn serve_datagram(
+    shared: &Shared,
+    queries: BorrowedFd,
+    answers: &OwnedFd,
+) -> Result<(), Errno> {
+    let mut query = [0; QUERY_BYTES];
+    let (length, _, sender) = net::recvfrom(queries, &mut query, RecvFlags::empty())?;
+    let sender = sender.and_then(|sender| SocketAddrV4::try_from(sender).ok());
+    if let (Some(sender), Some(answer)) = (sender, answer(shared, &query[..length])) {
+        // A lost answer is asked for again.
+        let _ = net::sendto(answers, &packet(sender, &answer), SendFlags::empty(), &sender);
+    }
+    Ok(())
+}
+
+/// Wraps an answer in IP and UDP headers. The kernel fills in the IP length and checksum, and a
+/// UDP checksum of zero means none.
+fn packet(to: SocketAddrV4, answer: &[u8]) -> Vec<u8> {
+    let udp_length = 8 + answer.len() as u16;
+    let parts = [
+        &[0x45, 0, 0, 0, 0, 0, 0, 0, 64, 17, 0, 0][..],
+        &RESOLVER.octets(),
+        &to.ip().octets(),
+        &53_u16.to_be_bytes(),
+        &to.port().to_be_bytes(),
+        &udp_length.to_be_bytes(),
+        &[0, 0],
+        answer,
+    ];
+    parts.concat()
+}
+
+/// Answers queries over TCP until the client is done.
+pub async fn serve_stream(shared: &Shared, client: &Stream) -> io::Result<()> {
+    let mut pending = Vec::new();
+    let mut pace = Pace::new();
+    loop {
+        while let Some((length, rest)) = pending.split_first_chunk()
+            && let Some(query) = rest.get(..usize::from(u16::from_be_bytes(*length)))
+        {
+            let answer = answer(shared, query).ok_or(io::ErrorKind::InvalidData)?;
+            pending.drain(..2 + query.len());
+            let framed = [&(answer.len() as u16).to_be_bytes()[..], &answer].concat();
+            timeout(limits::HANDSHAKE, client.send(&framed)).await??;
+            pace.step().await;
+        }
+        if timeout(limits::HANDSHAKE, client.fill(&mut pending)).await?? == 0 {
+            client.finish();
+            return Ok(());
+        }
+    }
+}
+
+/// The reply to a message, unless it is not even a query.
+fn answer(shared: &Shared, message: &[u8]) -> Option<Vec<u8>> {
+    let mut decoder = BinDecoder::new(message);
+    let header = Header::read(&mut decoder).ok()?;
+    if header.metadata.message_type != MessageType::Query {
+        return None;
+    }
+    let mut reply = Message::response(header.metadata.id, header.metadata.op_code);
+    reply.metadata = Metadata::response_from_request(&header.metadata);
+    reply.metadata.recursion_available = true;
+    reply.metadata.response_code = match Query::read(&mut decoder) {
+        _ if header.metadata.op_code != OpCode::Query => ResponseCode::NotImp,
+        Ok(query) if header.counts.queries == 1 => {
+            let (code, data) = resolve(shared, &query);
+            reply.add_answers(data.map(|data| Record::from_rdata(query.name.clone(), TTL, data)));
+            reply.add_query(query);
+            code
+        }
+        _ => ResponseCode::FormErr,
+    };
+    reply.to_vec().ok()
+}
+
+/// Decides one question, and records the decision.
+fn resolve(shared: &Shared, query: &Query) -> (ResponseCode, Option<RData>) {
+    let name = host_name(query);
+    let mut decision = name.as_ref().map_or(Decision::refuse(Reason::NotAHost, None), |name| {
+        decide(shared, name, query.query_type)
+    });
+    let mut data = None;
+    if let Some(name) = name.as_ref().filter(|_| decision.allowed) {
+        match (decision.reason, query.query_type) {
+            (Reason::Localhost, RecordType::A) => data = Some(Ipv4Addr::LOCALHOST.into()),
+            (Reason::Localhost, RecordType::AAAA) => data = Some(Ipv6Addr::LOCALHOST.into()),
+            (_, RecordType::A) => match shared.names.borrow_mut().assign(name) {
+                Some(placeholder) => data = Some(placeholder.into()),
+                None => decision = Decision::refuse(Reason::TooManyNames, None),
+            },
+            _ => {}
+        }
+    }
+    let code = match decision.reason {
+        _ if decision.allowed => ResponseCode::NoError,
+        Reason::TooManyNames => ResponseCode::ServFail,
+        _ => ResponseCode::NXDomain,
+    };
+    let mut event = Event::new(Kind::Lookup);
+    event.host = name.map(Host::Name);
+    event.record = Some(query.query_type.to_string());
+    event.decision = Some(decision);
+    shared.sink.record(event);
+    (code, data)
+}
+
+fn decide(shared: &Shared, name: &HostName, record: RecordType) -> Decision {
+    let text = name.as_str();
+    if text.rsplit('.').next() == Some("localhost") {
+        return Decision::allow(Reason::Localhost, None);
+    }
+    let decision = shared.rules.lookup(name);
+    let reverse = text.ends_with(".in-addr.arpa") || text.ends_with(".ip6.arpa");
+    let service = text.starts_with('_') && !record.is_ip_addr();
+    if !decision.allowed && (reverse || service) {
+        return Decision::refuse(Reason::NotAHost, None);
+    }
+    decision
+}
+
+fn host_name(query: &Query) -> Option<HostName> {
+    // A label may hold any byte, and one with a dot in it must not pass for two.
+    let plain = |byte: &u8| byte.is_ascii() && *byte != b'.';
+    let labels: Vec<_> = query.name.iter().collect();
+    if query.query_class != DNSClass::IN || !labels.iter().copied().flatten().all(plain) {
+        return None;
+    }
+    str::from_utf8(&labels.join(&b'.')).ok()?.parse().ok()
+}

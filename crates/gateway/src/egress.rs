@@ -1,0 +1,85 @@
+//! Serves the connections that a sandbox opens.
+
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use bulkhead_plan::endpoint::RESOLVER;
+use bulkhead_plan::event::{Decision, Kind, Reason};
+use bulkhead_plan::host::Host;
+use tokio::task::spawn_local;
+
+use crate::connection::{Connection, refused};
+use crate::decide::{Grant, Verdict};
+use crate::relay::Relay;
+use crate::shared::Shared;
+use crate::stream::Stream;
+use crate::{dial, dns, http, tls};
+
+/// What the sandbox means by an address, and whether it may connect there.
+pub fn judge(shared: &Shared, dialled: SocketAddr) -> (Host, Verdict<Grant>) {
+    match shared.names.borrow().host(dialled.ip()) {
+        Ok(host) => {
+            let verdict = shared.rules.connect(&host, dialled.port());
+            (host, verdict)
+        }
+        Err(host) => (host, Err(Decision::refuse(Reason::NoSuchAddress, None))),
+    }
+}
+
+/// Takes a connection that was meant for `dialled`, outside the sandbox.
+pub fn accept(shared: &Rc<Shared>, inside: Stream, dialled: SocketAddr) -> Option<()> {
+    let port = dialled.port();
+    if dialled == SocketAddr::from((RESOLVER, 53)) {
+        let resolver = Host::Address(dialled.ip());
+        let connection = Connection::open(shared, Kind::Connect, Some(resolver), port)?;
+        spawn_local(async move {
+            let outcome = dns::serve_stream(&connection.shared, &inside).await;
+            connection.close(outcome);
+        });
+        return Some(());
+    }
+    let (host, verdict) = judge(shared, dialled);
+    let connection = Connection::open(shared, Kind::Connect, Some(host), port)?;
+    let grant = connection.follow(Kind::Connect, verdict)?;
+    spawn_local(async move {
+        let outcome = serve(&connection, &grant, port, &inside).await;
+        connection.close(outcome);
+    });
+    Some(())
+}
+
+/// One address can serve many sites, so on the web's ports the name inside must match too.
+async fn serve(
+    connection: &Connection,
+    grant: &Grant,
+    port: u16,
+    inside: &Stream,
+) -> io::Result<()> {
+    let pending = match (grant.host(), port) {
+        (Host::Name(_), 80) => return Box::pin(http::serve(connection, grant, inside)).await,
+        (Host::Name(_), 443) => {
+            Box::pin(tls::check(connection, grant.host(), inside)).await?.ok_or_else(refused)?
+        }
+        _ => Vec::new(),
+    };
+    let outside = dial::granted(connection, grant).await?;
+    Relay { connection, inside, outside: &outside }.raw(pending).await
+}
+
+/// Takes a connection to a loopback port that stands for the host's.
+pub fn accept_host_port(shared: &Rc<Shared>, inside: Stream, dialled: SocketAddr) -> Option<()> {
+    let host = Host::Address(dialled.ip());
+    let connection = Connection::open(shared, Kind::Connect, Some(host), dialled.port())?;
+    let approved = connection.follow(Kind::Connect, shared.rules.host_port(dialled))?;
+    spawn_local(async move {
+        let outcome = async {
+            let outside = dial::first_to_answer(&connection, &approved).await?;
+            let relay = Relay { connection: &connection, inside: &inside, outside: &outside };
+            relay.raw(Vec::new()).await
+        };
+        let outcome = outcome.await;
+        connection.close(outcome);
+    });
+    Some(())
+}

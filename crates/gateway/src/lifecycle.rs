@@ -1,0 +1,106 @@
+//! Starts and stops the gateway's thread.
+
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+use bulkhead_plan::Network;
+use bulkhead_plan::endpoint::Endpoint;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{AddressFamily, Shutdown, SocketFlags, SocketType, shutdown, socketpair};
+
+use crate::serve::{self, Role};
+use crate::{Error, Inside, Sink, publish};
+
+/// A gateway whose published ports are bound, and which has no sandbox yet.
+#[derive(Debug)]
+pub struct Prepared {
+    network: Network,
+    published: Vec<(u16, OwnedFd)>,
+}
+
+/// One sandbox's running gateway. Dropping it stops it, as [`Gateway::stop`] does.
+#[derive(Debug)]
+pub struct Gateway {
+    /// Shut down to tell the thread to stop.
+    stop: OwnedFd,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Gateway {
+    /// Binds the published ports, so that a busy one is known before the sandbox starts. This
+    /// starts no thread.
+    pub fn prepare(network: &Network) -> Result<Prepared, Error> {
+        Ok(Prepared { published: publish::bind(network)?, network: network.clone() })
+    }
+
+    /// Stops the gateway, once the sandbox's processes are gone.
+    ///
+    /// Refusals that are still queued are recorded, and what the sandbox had already sent is
+    /// delivered, for ten seconds at most. When this returns, the published ports are free.
+    pub fn stop(self) {}
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        if shutdown(&self.stop, Shutdown::Both).is_ok() {
+            // A panic on the thread has closed its sockets and printed its message.
+            let _ = self.thread.take().map(JoinHandle::join);
+        }
+    }
+}
+
+impl Prepared {
+    /// Serves a sandbox's sockets, which must be non-blocking, on a new thread. The thread
+    /// inherits the caller's signal mask.
+    pub fn start(
+        self,
+        endpoints: Vec<(Endpoint, OwnedFd)>,
+        inside: Box<dyn Inside>,
+        sink: Arc<dyn Sink>,
+    ) -> Result<Gateway, Error> {
+        let (network, sockets) = self.assign_roles(endpoints, inside);
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let (stop, stopped) = socketpair(AddressFamily::UNIX, SocketType::STREAM, flags, None)
+            .map_err(|errno| Error::Start(errno.into()))?;
+        let thread = thread::Builder::new().name("gateway".into()).spawn(move || {
+            // Most sandboxes never use the network, and those never pay for a runtime.
+            if wait_for_traffic(&sockets, &stopped) != Ok(false) {
+                serve::run(network, sockets, stopped, sink);
+            }
+        });
+        Ok(Gateway { stop, thread: Some(thread.map_err(Error::Start)?) })
+    }
+
+    fn assign_roles(
+        self,
+        mut endpoints: Vec<(Endpoint, OwnedFd)>,
+        inside: Box<dyn Inside>,
+    ) -> (Network, Vec<(Role, OwnedFd)>) {
+        let answers = endpoints.iter().position(|(endpoint, _)| *endpoint == Endpoint::DnsAnswers);
+        let mut answers = answers.map(|index| endpoints.swap_remove(index).1);
+        let inner = endpoints.into_iter().filter_map(|(endpoint, socket)| {
+            let role = match endpoint {
+                Endpoint::Egress => Role::Egress,
+                Endpoint::HostPort => Role::HostPort,
+                Endpoint::DnsQueries => Role::Dns { answers: answers.take()? },
+                Endpoint::Refusals => Role::Refusals,
+                _ => return None,
+            };
+            Some((role, socket))
+        });
+        let door = Arc::new(Mutex::new(inside));
+        let published = self.published.into_iter();
+        let outer = published.map(|(port, socket)| (Role::Publish(door.clone(), port), socket));
+        (self.network, inner.chain(outer).collect())
+    }
+}
+
+/// Sleeps until a socket has work or the gateway is stopped. Returns whether there is work.
+fn wait_for_traffic(sockets: &[(Role, OwnedFd)], stop: &OwnedFd) -> Result<bool, Errno> {
+    let all = [stop].into_iter().chain(sockets.iter().map(|(_, socket)| socket));
+    let mut watched: Vec<_> = all.map(|socket| PollFd::new(socket, PollFlags::IN)).collect();
+    retry_on_intr(|| poll(&mut watched, None))?;
+    Ok(watched.iter().skip(1).any(|socket| !socket.revents().is_empty()))
+}
