@@ -240,7 +240,7 @@ impl FromStr for HostRule {
             _ => ports.split_once('-').unwrap_or((ports, ports)),
         };
         match (first.parse::<u16>(), last.parse::<u16>()) {
-            (Ok(first @ 1..), Ok(last)) if first <= last => {
+            (Ok(first @ 1..), Ok(last)) if first <= last && !ports.contains('+') => {
                 Ok(Self { pattern: hosts.parse()?, ports: Some((first, last)) })
             }
             _ => Err(invalid(text, "has a bad port; write 1 to 65535, a range as in 80-90, or *")),
