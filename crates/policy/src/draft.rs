@@ -207,12 +207,12 @@ impl<'a> Draft<'a> {
     /// The globs to hide, made relative to the workspace that is in force.
     fn globs(&self) -> Result<Vec<String>, Error> {
         let Some(workspace) = &self.plan.workspace else { return Ok(Vec::new()) };
-        let below = self.file_workspace.as_ref().and_then(|w| workspace.path.strip_prefix(w).ok());
         let mut globs = Vec::new();
         for (glob, setting) in &self.hide {
-            match below.filter(|below| !setting.is_flag() && !below.as_os_str().is_empty()) {
-                Some(below) => globs.extend(
-                    hide::narrow(glob, below).map_err(|problem| self.blame(setting, &problem))?,
+            match self.file_workspace.as_ref().filter(|_| !setting.is_flag()) {
+                Some(own) => globs.extend(
+                    hide::moved(glob, own, &workspace.path)
+                        .map_err(|problem| self.blame(setting, &problem))?,
                 ),
                 None => globs.push(glob.clone()),
             }

@@ -40,8 +40,21 @@ pub(crate) fn glob(text: &str) -> Result<String, String> {
     }
 }
 
-/// The globs that hide, in a workspace narrowed to `folder`, what `glob` hid there before.
-pub(crate) fn narrow(glob: &str, folder: &Path) -> Result<Vec<String>, String> {
+/// The globs that hide, in the workspace `to`, what `glob` hides in the workspace `from`.
+pub(crate) fn moved(glob: &str, from: &Path, to: &Path) -> Result<Vec<String>, String> {
+    match (to.strip_prefix(from), from.strip_prefix(to)) {
+        (Ok(below), Err(_)) => narrow(glob, below),
+        (Err(_), Ok(above)) if glob.trim_end_matches('/').contains('/') => {
+            let above = above.to_str().ok_or("the workspace's path is not UTF-8")?;
+            let above = globset::escape(above).replace('\\', r"\\");
+            Ok(vec![format!("/{above}/{}", glob.trim_start_matches('/'))])
+        }
+        _ => Ok(vec![glob.to_owned()]),
+    }
+}
+
+/// What is left of `glob` once the workspace is its subfolder `folder`.
+fn narrow(glob: &str, folder: &Path) -> Result<Vec<String>, String> {
     let body = glob.trim_end_matches('/');
     let suffix = &glob[body.len()..];
     let anchored = body.contains('/');

@@ -32,7 +32,12 @@ impl Preset {
         preset("maven", &["repo.maven.apache.org", "repo1.maven.org"]),
         preset(
             "gradle",
-            &["services.gradle.org", "plugins.gradle.org", "plugins-artifacts.gradle.org"],
+            &[
+                "services.gradle.org",
+                "downloads.gradle.org",
+                "plugins.gradle.org",
+                "plugins-artifacts.gradle.org",
+            ],
         ),
         preset("rubygems", &["rubygems.org", "index.rubygems.org"]),
         preset("nuget", &["api.nuget.org", "globalcdn.nuget.org"]),
