@@ -188,7 +188,10 @@ pub fn find(folder: &Path) -> Result<Option<PathBuf>, Error> {
         match fs::symlink_metadata(&path) {
             Ok(_) => Ok(Some(path)),
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(cause) => Err(Error::io("look for", &path, cause)),
+            Err(cause) => Err(Error::new(format!(
+                "cannot look for {}: {cause}; --no-policy skips it",
+                shown(&path)
+            ))),
         }
     };
     if let Some(own) = policy_in(folder)? {

@@ -14,6 +14,7 @@ use commands::Entry;
 
 const COMMANDS: &[Entry] = &[
     Entry::of::<commands::run::Run>("run"),
+    Entry::of::<commands::init::Init>("init"),
     Entry::of::<commands::trust::Trust>("trust"),
     Entry::of::<commands::policy::Policy>("policy"),
 ];

@@ -18,6 +18,19 @@ pub fn print(text: impl Display) -> Result<(), Error> {
     }
 }
 
+/// Writes JSON to stdout. All but printable ASCII is escaped, since JSON itself lets through
+/// characters that a terminal acts on.
+pub fn print_json(value: &serde_json::Value) -> Result<(), Error> {
+    let mut text = String::new();
+    for unit in format!("{value:#}").encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte @ ..0x7f) => text.push(byte.into()),
+            _ => text += &format!("\\u{unit:04x}"),
+        }
+    }
+    print(text)
+}
+
 /// Writes `bulkhead: message` to stderr, in one piece so that it is not interleaved.
 pub fn say(message: impl Display) {
     // With stderr gone there is nowhere to report the failure.

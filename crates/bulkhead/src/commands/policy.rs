@@ -59,7 +59,7 @@ fn print_plan(flags: &PlanFlags, as_json: bool) -> Result<(), Error> {
         plan["policy"] = json!(
             source.as_ref().map(|(path, trust)| json!({"path": path, "trust": trust.name()}))
         );
-        output::print(format_args!("{plan:#}"))?;
+        output::print_json(&plan)?;
     } else {
         let policy = source.as_ref().map(|(path, trust)| format!("{path} ({})", trust.name()));
         let policy = show::row("policy", policy.as_deref().unwrap_or("none"));

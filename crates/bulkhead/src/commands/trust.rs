@@ -65,7 +65,7 @@ fn grant(path: &Path, as_json: bool) -> Result<(), Error> {
     if as_json {
         let mut plan = show::json(&resolved);
         plan["policy"] = json!({"path": path, "trust": "trusted"});
-        return output::print(format_args!("{plan:#}"));
+        return output::print_json(&plan);
     }
     let policy = show::row("policy", &format!("{path} (trusted)"));
     output::print(format_args!("{policy}\n{}", show::text(&resolved)))
@@ -93,7 +93,7 @@ fn list(as_json: bool) -> Result<(), Error> {
     if as_json {
         let rows =
             records.iter().map(|r| json!({"path": r.path, "sha256": r.sha256, "trust": state(r)}));
-        return output::print(format_args!("{:#}", json!(rows.collect::<Vec<_>>())));
+        return output::print_json(&rows.collect());
     }
     records.iter().try_for_each(|record| output::print(show::row(state(record), &record.path)))
 }
