@@ -75,3 +75,57 @@ pub fn embedded(address: IpAddr) -> Option<Ipv4Addr> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn each_range_is_classified_up_to_its_edges() {
+        let table = [
+            (
+                PublicAddress,
+                "1.0.0.0 9.255.255.255 11.0.0.0 100.63.255.255 100.128.0.0 172.15.255.255",
+            ),
+            (
+                PublicAddress,
+                "172.32.0.0 198.17.255.255 198.20.0.0 223.255.255.255 2001:200:: 2600::1",
+            ),
+            (PrivateAddress, "10.0.0.0 10.255.255.255 172.16.0.0 172.31.255.255 192.168.0.1"),
+            (PrivateAddress, "100.64.0.0 100.127.255.255 fc00:: fdff::1 fec0::1"),
+            (HostAddress, "127.0.0.1 127.255.255.255 ::1"),
+            (LinkLocalAddress, "169.254.0.0 169.254.255.255 fe80::1 febf::1"),
+            (MetadataAddress, "169.254.169.254 169.254.170.2 100.100.100.200 168.63.129.16"),
+            (MetadataAddress, "192.0.0.192 fd00:ec2::254"),
+            (NoSuchAddress, "0.0.0.0 0.1.2.3 224.0.0.1 239.255.255.255 255.255.255.255 :: ff02::1"),
+            (
+                ReservedAddress,
+                "198.18.0.1 198.19.255.255 192.0.2.1 198.51.100.1 203.0.113.1 240.0.0.1",
+            ),
+            (ReservedAddress, "2001::1 2001:db8::1 3fff::1 100::1 4000::1 64:ff9b:1::1"),
+            (ReservedAddress, "::127.0.0.1 ::ffff:0:127.0.0.1"),
+        ];
+        for (class, addresses) in table {
+            for address in addresses.split(' ') {
+                assert_eq!(classify(address.parse().unwrap()), class, "{address}");
+            }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn an_ipv6_wrapping_does_not_change_the_class(row in 0..IPV4.len(), low: u8, any: u32) {
+            let [a, b, c, d] = IPV4[row].0;
+            for inner in [Ipv4Addr::new(a, b, c, d), Ipv4Addr::new(a, b, c, low), any.into()] {
+                let bits = u128::from(inner.to_bits());
+                for outer in [0xffff << 32 | bits, 0x64_ff9b << 96 | bits, 0x2002 << 112 | bits << 80 | 1] {
+                    prop_assert_eq!(classify(Ipv6Addr::from(outer).into()), classify(inner.into()));
+                }
+            }
+        }
+    }
+}

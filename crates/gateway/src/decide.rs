@@ -177,3 +177,117 @@ pub fn same_name(dialled: &Host, claimed: Option<&Host>) -> Decision {
         None => Decision::refuse(Reason::NoName, None),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use bulkhead_plan::event::Reason::*;
+    use bulkhead_plan::network::Pin;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::network;
+
+    fn reason<T>(verdict: Verdict<T>) -> Reason {
+        let allowed = verdict.is_ok();
+        let decision = verdict.map_or_else(|refusal| refusal, |(_, decision)| decision);
+        assert_eq!(decision.allowed, allowed);
+        decision.reason
+    }
+
+    #[test]
+    fn connections_are_decided_by_host_and_port_and_deny_wins() {
+        for (rules, host, port, expected) in [
+            ("", "a.test", 443, NotAllowed),
+            ("a.test", "a.test", 443, AllowRule),
+            ("a.test", "a.test", 22, NotAllowed),
+            ("a.test", "x.a.test", 443, NotAllowed),
+            ("*.a.test", "x.y.a.test", 80, AllowRule),
+            ("*.a.test", "a.test", 80, NotAllowed),
+            ("*.a.test", "xa.test", 80, NotAllowed),
+            ("x.a.test !*.a.test", "x.a.test", 443, DenyRule),
+            ("a.test !a.test:80", "a.test", 80, DenyRule),
+            ("a.test !a.test:80", "a.test", 443, AllowRule),
+            ("10.0.0.0/8:5432", "10.1.2.3", 5432, AllowRule),
+            ("10.0.0.0/8:5432 !10.1.0.0/16", "10.1.2.3", 5432, DenyRule),
+            ("[::/0] !10.0.0.0/8", "64:ff9b::10.0.0.1", 80, DenyRule),
+            ("0.0.0.0/0", "0.0.0.0", 80, NoSuchAddress),
+            ("0.0.0.0/0", "a.test", 80, NotAllowed),
+        ] {
+            let verdict = Rules::new(network(rules)).connect(&host.parse().unwrap(), port);
+            assert_eq!(reason(verdict), expected, "{host}:{port} under {rules}");
+        }
+    }
+
+    #[test]
+    fn a_name_leads_to_an_address_that_is_not_public_only_if_a_rule_covers_it() {
+        let own: IpAddr = "11.0.0.1".parse().unwrap();
+        for (more, address, expected) in [
+            ("", "11.0.0.2", PublicAddress),
+            ("", "11.0.0.1", HostAddress),
+            ("", "64:ff9b::11.0.0.1", HostAddress),
+            ("11.0.0.1", "11.0.0.1", AllowRule),
+            ("", "127.0.0.1", HostAddress),
+            ("", "::ffff:127.0.0.1", HostAddress),
+            ("", "169.254.169.254", MetadataAddress),
+            ("", "198.18.32.0", ReservedAddress),
+            ("", "10.0.0.1", PrivateAddress),
+            ("10.0.0.0/8", "10.0.0.1", AllowRule),
+            ("10.0.0.0/8", "::ffff:10.0.0.1", AllowRule),
+            ("10.0.0.0/8:22", "10.0.0.1", PrivateAddress),
+            ("10.0.0.0/8 !10.0.0.1", "10.0.0.1", DenyRule),
+            ("!11.0.0.0/8", "11.0.0.2", DenyRule),
+            ("!11.0.0.0/8", "2002:b00:2::1", DenyRule),
+            ("0.0.0.0/0", "0.0.0.0", NoSuchAddress),
+        ] {
+            let rules = Rules::new(network(&format!("a.test {more}")));
+            let (grant, _) = rules.connect(&"a.test".parse().unwrap(), 443).unwrap();
+            let verdict = rules.approve(&grant, address.parse().unwrap(), |ip| ip == own);
+            assert_eq!(reason(verdict), expected, "{address} under {more}");
+        }
+    }
+
+    #[test]
+    fn a_pin_names_its_address_but_grants_nothing() {
+        let target: SocketAddr = "127.0.0.1:8443".parse().unwrap();
+        let dial = |rules: &str| {
+            let mut network = network(rules);
+            network.resolve.push(Pin::new("a.test".parse().unwrap(), 443, target));
+            let rules = Rules::new(network);
+            let (grant, _) = rules.connect(&"a.test".parse().unwrap(), 443)?;
+            rules.approve(&grant, target.ip(), |_| true)
+        };
+        assert_eq!(dial("a.test").unwrap().0.address(), target);
+        assert_eq!(reason(dial("")), NotAllowed);
+        assert_eq!(reason(dial("a.test !127.0.0.0/8")), DenyRule);
+    }
+
+    #[test]
+    fn a_host_port_leads_to_that_port_on_loopback_alone() {
+        let dial = |rules: &str, dialled: &str| {
+            let mut network = network(rules);
+            network.host_ports.push(7);
+            let verdict = Rules::new(network).host_port(dialled.parse().unwrap());
+            let (all, _) = verdict.map_err(|refusal| refusal.reason)?;
+            Ok(all.iter().map(|one| one.address().to_string()).collect::<Vec<_>>().join(" "))
+        };
+        assert_eq!(dial("", "[::1]:7"), Ok("[::1]:7 127.0.0.1:7".into()));
+        assert_eq!(dial("127.0.0.53:9", "127.0.0.53:9"), Ok("127.0.0.53:9".into()));
+        assert_eq!(dial("", "127.0.0.1:8"), Err(NotAllowed));
+        assert_eq!(dial("!127.0.0.1", "[::1]:7"), Err(DenyRule));
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_name_resolves_exactly_if_some_port_is_open(
+            rules in r"(!?(a\.test|\*\.test|b\.test)(:[1-3]-[3-6]|:[1-6]|:80|:443)? ){0,6}",
+        ) {
+            let rules = Rules::new(network(&rules));
+            let name: HostName = "a.test".parse().unwrap();
+            let host = Host::Name(name.clone());
+            let open = (1..=6).chain([80, 443]).any(|port| rules.connect(&host, port).is_ok());
+            prop_assert_eq!(rules.lookup(&name).allowed, open);
+        }
+    }
+}

@@ -179,3 +179,86 @@ fn allow_flag(rule: &str) -> String {
         _ => format!("--allow {rule}"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(kind: Kind, host: &str, reason: Reason) -> Event {
+        let mut event = Event::new(kind);
+        event.host = host.parse().ok();
+        event.port = (kind != Kind::Lookup).then_some(443);
+        event.decision = Some(Decision::refuse(reason, None));
+        event
+    }
+
+    /// Lookups, written as `name/TYPE`.
+    fn lookups(queries: &str) -> impl Iterator<Item = Event> {
+        queries.split_whitespace().map(|query| {
+            let (name, record) = query.split_once('/').unwrap();
+            let mut event = refusal(Kind::Lookup, name, Reason::NotAllowed);
+            event.record = Some(record.into());
+            event
+        })
+    }
+
+    fn summary(events: impl IntoIterator<Item = Event>) -> Vec<Denied> {
+        let denials = Denials::new();
+        events.into_iter().for_each(|event| denials.record(event));
+        denials.summary()
+    }
+
+    #[test]
+    fn a_resolvers_several_queries_are_one_attempt() {
+        for (queries, expected) in [
+            ("a.test/A a.test/AAAA a.test/HTTPS", "a.test*1"),
+            ("a.test/AAAA a.test/A b.test/A a.test/A a.test/AAAA", "a.test*2 b.test*1"),
+            ("a.test/TXT", "a.test*1"),
+            ("a.test/A a.test/AAAA a.test.corp.test/A a.test.corp.test/AAAA", "a.test*1"),
+            ("db.corp.test/A db.corp.test/AAAA db/A db/AAAA", "db*1"),
+            ("a.test/A x.a.test/A", "a.test*1 x.a.test*1"),
+            ("sandbox/AAAA", ""),
+        ] {
+            let entries = summary(lookups(queries)).into_iter();
+            let shown: Vec<_> = entries.map(|it| format!("{}*{}", it.target, it.count)).collect();
+            assert_eq!(shown.join(" "), expected, "{queries}");
+        }
+    }
+
+    #[test]
+    fn a_flag_is_given_only_where_it_would_help() {
+        let mut private = refusal(Kind::Connect, "a.test", Reason::PrivateAddress);
+        private.address = "10.0.0.5:443".parse().ok();
+        for (event, flag) in [
+            (refusal(Kind::Lookup, "a.test", Reason::NotAllowed), Some("--allow a.test")),
+            (refusal(Kind::Connect, "a.test", Reason::NotAllowed), Some("--allow a.test:443")),
+            (
+                refusal(Kind::Connect, "fd00::1", Reason::NotAllowed),
+                Some("--allow '[fd00::1]:443'"),
+            ),
+            (private, Some("--allow 10.0.0.5:443")),
+            (refusal(Kind::Connect, "a.test", Reason::DenyRule), None),
+            (refusal(Kind::ServerName, "a.test", Reason::OtherName), None),
+            (refusal(Kind::Datagram, "a.test", Reason::Udp), None),
+        ] {
+            assert_eq!(summary([event])[0].flag.as_deref(), flag);
+        }
+    }
+
+    #[test]
+    fn what_did_not_stop_the_program_is_left_out() {
+        let mut allowed = Event::new(Kind::Connect);
+        allowed.decision = Some(Decision::allow(Reason::AllowRule, None));
+        let reverse = refusal(Kind::Lookup, "1.2.0.192.in-addr.arpa", Reason::NotAHost);
+        let one_of_several = refusal(Kind::Address, "a.test", Reason::PrivateAddress);
+        assert_eq!(summary([allowed, reverse, one_of_several, Event::new(Kind::Close)]), []);
+    }
+
+    #[test]
+    fn a_flood_is_counted_and_not_kept() {
+        let queries: String = (0..1000).map(|n| format!("n{n}.test/A n{n}.test/AAAA ")).collect();
+        let summary = summary(lookups(&queries));
+        assert_eq!(summary.len(), ENTRIES + 1);
+        assert_eq!(summary.iter().map(|denied| denied.count).sum::<u64>(), 1000);
+    }
+}

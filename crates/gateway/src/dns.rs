@@ -154,3 +154,88 @@ fn host_name(query: &Query) -> Option<HostName> {
     }
     str::from_utf8(&labels.join(&b'.')).ok()?.parse().ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::IpAddr;
+
+    use hickory_proto::op::ResponseCode::{NXDomain, NoError, ServFail};
+    use hickory_proto::rr::Name;
+    use hickory_proto::rr::RecordType::{A, AAAA, HTTPS, PTR, SRV, TXT};
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::shared;
+
+    /// A query for `name`, in which `^` stands for a dot inside a label.
+    fn query(name: &str, record: RecordType) -> Vec<u8> {
+        let labels = name.split('.').map(|label| label.replace('^', ".").into_bytes());
+        let mut message = Message::query();
+        message.add_query(Query::query(Name::from_labels(labels).unwrap(), record));
+        message.to_vec().unwrap()
+    }
+
+    fn ask(shared: &Shared, name: &str, record: RecordType) -> (ResponseCode, Option<IpAddr>) {
+        let query = query(name, record);
+        let reply = answer(shared, &query).unwrap();
+        // Clients match a reply by its number and by its question, letter case included.
+        assert_eq!((&reply[..2], &reply[12..query.len()]), (&query[..2], &query[12..]));
+        let reply = Message::from_vec(&reply).unwrap();
+        (reply.metadata.response_code, reply.answers.first().map(|it| it.data.ip_addr().unwrap()))
+    }
+
+    #[test]
+    fn queries_are_answered_from_the_rules() {
+        let (shared, events) = shared("a.test *.w.test !no.w.test");
+        for (name, record, code, address, reason) in [
+            ("a.test", A, NoError, "198.18.32.0", Reason::AllowRule),
+            ("x.w.test", A, NoError, "198.18.32.1", Reason::AllowRule),
+            ("A.tEsT", A, NoError, "198.18.32.0", Reason::AllowRule),
+            ("a.test", AAAA, NoError, "", Reason::AllowRule),
+            ("a.test", TXT, NoError, "", Reason::AllowRule),
+            ("a.test", HTTPS, NoError, "", Reason::AllowRule),
+            ("app.localhost", A, NoError, "127.0.0.1", Reason::Localhost),
+            ("b.test", A, NXDomain, "", Reason::NotAllowed),
+            ("data.a.test", TXT, NXDomain, "", Reason::NotAllowed),
+            ("no.w.test", A, NXDomain, "", Reason::DenyRule),
+            ("a^test", A, NXDomain, "", Reason::NotAHost),
+            ("\x1b[2J.w.test", A, NXDomain, "", Reason::NotAHost),
+            ("0.32.18.198.in-addr.arpa", PTR, NXDomain, "", Reason::NotAHost),
+            ("_ldap._tcp.a.test", SRV, NXDomain, "", Reason::NotAHost),
+        ] {
+            assert_eq!(ask(&shared, name, record), (code, address.parse().ok()), "{name}");
+            let event = events.0.lock().unwrap().pop().unwrap();
+            assert_eq!(event.decision.unwrap().reason, reason, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_wildcard_yields_a_bounded_number_of_names() {
+        let (shared, _) = shared("a.test *.w.test");
+        let first = ask(&shared, "n0.w.test", A);
+        for number in 1..limits::WILDCARD_NAMES {
+            assert_eq!(ask(&shared, &format!("n{number}.w.test"), A).0, NoError);
+        }
+        assert_eq!(ask(&shared, "more.w.test", A), (ServFail, None));
+        assert_eq!(ask(&shared, "n0.w.test", A), first);
+        let (_, address) = ask(&shared, "a.test", A);
+        assert_eq!(shared.names.borrow().host(address.unwrap()), Ok("a.test".parse().unwrap()));
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_damaged_query_gets_a_small_valid_reply_or_none(
+            changes in prop::collection::vec((0..26_usize, any::<u8>()), 0..4),
+            length in 0..40_usize,
+        ) {
+            let mut message = query("x.w.test", A);
+            changes.into_iter().for_each(|(at, byte)| message[at] = byte);
+            message.truncate(length);
+            if let Some(reply) = answer(&shared("*.w.test").0, &message) {
+                prop_assert!(reply.len() <= 512 && Message::from_vec(&reply).is_ok());
+            }
+        }
+    }
+}

@@ -26,6 +26,8 @@ mod resolve;
 mod serve;
 mod shared;
 mod stream;
+#[cfg(test)]
+mod testing;
 mod tls;
 
 use std::io;

@@ -48,3 +48,16 @@ fn ask(address: IpAddr) -> Result<bool, Errno> {
     let no_route = [Errno::NETUNREACH, Errno::HOSTUNREACH, Errno::OPNOTSUPP];
     Ok(!no_route.iter().any(|errno| -errno.raw_os_error() == code))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::ask;
+
+    /// This only reads the routing table. No packet is sent.
+    #[test]
+    fn tells_this_machine_from_another() {
+        assert_eq!(ask([127, 0, 0, 1].into()), Ok(true));
+        assert_eq!(ask([203, 0, 113, 77].into()), Ok(false));
+        assert_eq!(ask([0x2001, 0xdb8, 0, 0, 0, 0, 0, 77].into()), Ok(false));
+    }
+}

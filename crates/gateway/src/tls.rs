@@ -73,3 +73,89 @@ impl Hello {
         Poll::Pending
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn with_length(bytes: &[u8]) -> Vec<u8> {
+        [&(bytes.len() as u16).to_be_bytes(), bytes].concat()
+    }
+
+    fn server_names(names: &[&str]) -> (u16, Vec<u8>) {
+        let entries = names.iter().flat_map(|name| [vec![0], with_length(name.as_bytes())]);
+        (0, with_length(&entries.flatten().collect::<Vec<_>>()))
+    }
+
+    /// A hello with these extensions, cut into records of `record` bytes.
+    fn hello(extensions: &[(u16, Vec<u8>)], record: usize) -> Vec<u8> {
+        let signature_algorithms = (13, with_length(&[4, 3]));
+        let extensions = extensions.iter().chain([&signature_algorithms]);
+        let encoded =
+            extensions.flat_map(|(kind, data)| [kind.to_be_bytes().into(), with_length(data)]);
+        let extensions = with_length(&encoded.flatten().collect::<Vec<_>>());
+        let body = [&[3, 3][..], &[7; 32], &[0], &[0, 2, 0x13, 1], &[1, 0], &extensions].concat();
+        let message = [vec![1, 0], with_length(&body)].concat();
+        message
+            .chunks(record)
+            .flat_map(|part| [vec![22, 3, 1], with_length(part)])
+            .flatten()
+            .collect()
+    }
+
+    fn named(name: &str) -> Poll<Result<Option<Host>, NotTls>> {
+        Poll::Ready(Ok(name.parse().ok()))
+    }
+
+    #[test]
+    fn only_a_hello_with_one_name_yields_a_name() {
+        let a = server_names(&["a.test"]);
+        let grease_ech = (
+            0xfe0d,
+            [vec![0, 0, 1, 0, 1, 9], with_length(&[1; 32]), with_length(&[2; 144])].concat(),
+        );
+        for (bytes, expected) in [
+            (hello(&[server_names(&["A.Test"])], 512), named("a.test")),
+            (hello(&[a.clone(), grease_ech], 512), named("a.test")),
+            (hello(&[], 512), named("")),
+            (hello(&[server_names(&["a.test", "b.test"])], 512), Poll::Ready(Err(NotTls))),
+            (hello(&[a.clone(), server_names(&["b.test"])], 512), Poll::Ready(Err(NotTls))),
+            (hello(&[a, (21, vec![0; 20_000])], 1), Poll::Ready(Err(NotTls))),
+            (b"GET / HTTP/1.1\r\n\r\n".into(), Poll::Ready(Err(NotTls))),
+            (b"SSH-2.0-OpenSSH\r\n".into(), Poll::Ready(Err(NotTls))),
+            (vec![22, 3, 1], Poll::Pending),
+        ] {
+            assert_eq!(
+                Hello::default().feed(&bytes),
+                expected,
+                "{:?}",
+                &bytes[..bytes.len().min(99)]
+            );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn the_name_is_found_however_the_hello_is_cut(record in 4..600_usize, read in 1..600_usize) {
+            let bytes = hello(&[(21, vec![0; 1500]), server_names(&["a.test"])], record);
+            let mut parser = Hello::default();
+            let mut results: Vec<_> = bytes.chunks(read).map(|part| parser.feed(part)).collect();
+            prop_assert_eq!(results.pop(), Some(named("a.test")));
+            prop_assert!(results.iter().all(Poll::is_pending));
+        }
+
+        #[test]
+        fn a_damaged_hello_never_yields_a_name_that_it_lacks(at in 0..70_usize, byte: u8) {
+            let mut bytes = hello(&[server_names(&["a.test"])], 512);
+            bytes[at] = byte;
+            if let Poll::Ready(Ok(Some(name))) = Hello::default().feed(&bytes) {
+                let text = String::from_utf8_lossy(&bytes).to_lowercase();
+                prop_assert!(text.contains(&name.to_string()));
+            }
+        }
+    }
+}

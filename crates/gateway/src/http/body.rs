@@ -123,3 +123,69 @@ fn number(digits: &[u8], radix: u32) -> Result<u64, Ambiguous> {
     }
     u64::from_str_radix(text, radix).ok().filter(|number| *number < 1 << 60).ok_or(Ambiguous)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Feeds a chunked body `step` bytes at a time, and returns where it ended.
+    fn end_of(bytes: &[u8], step: usize) -> Result<Option<usize>, Ambiguous> {
+        let (mut body, mut checked) = (Body::ChunkSize, 0);
+        for arrived in (0..bytes.len()).step_by(step).map(|at| bytes.len().min(at + step)) {
+            checked += body.advance(&bytes[checked..arrived])?;
+        }
+        Ok((body == Body::DONE).then_some(checked))
+    }
+
+    #[test]
+    fn chunked_framing_with_two_readings_is_refused() {
+        let long = format!("1;{}\r\n", "x".repeat(LINE_BYTES));
+        for text in [
+            "1\nx\r\n0\r\n\r\n",
+            "1\r\nx\n0\r\n\r\n",
+            "1\r\nxy\r\n0\r\n\r\n",
+            "1;a\rb\r\n",
+            "1;a=\"\r\n",
+            "1;a=\"\\\"\r\n",
+            "+1\r\n",
+            "0x1\r\n",
+            " 1\r\n",
+            "1 \r\n",
+            "\r\n",
+            "10000000000000001\r\n",
+            "ffffffffffffffff\r\n",
+            "0\r\n\n",
+            "0\r\nHost: b.test\r\n\r\n",
+            "0\r\nGET http://b.test/ HTTP/1.1\r\n\r\n",
+            &long,
+        ] {
+            assert_eq!(end_of(text.as_bytes(), 7), Err(Ambiguous), "{text:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_chunked_body_ends_where_it_was_made_to(
+            chunks in prop::collection::vec(("[0a\r\n]{1,40}", r#"(;x(="y")?)?"#), 0..5),
+            trailers in "(X-Sum: [a-z]{0,4}\r\n){0,2}",
+            step in 1..50_usize,
+        ) {
+            let chunks = chunks.iter().map(|(data, more)| format!("{:x}{more}\r\n{data}\r\n", data.len()));
+            let body = format!("{}0\r\n{trailers}\r\n", chunks.collect::<String>());
+            let stream = format!("{body}GET / HTTP/1.1\r\n");
+            prop_assert_eq!(end_of(stream.as_bytes(), step), Ok(Some(body.len())));
+        }
+
+        #[test]
+        fn the_reading_does_not_depend_on_how_bytes_arrive(
+            text in "([0-2];?|\r\n|\r\n|\r|\n|a:){0,14}",
+            step in 1..9_usize,
+        ) {
+            prop_assert_eq!(end_of(text.as_bytes(), step), end_of(text.as_bytes(), 99));
+        }
+    }
+}

@@ -120,3 +120,105 @@ pub fn tokens<'a>(headers: &'a [Header<'a>], name: &'a str) -> impl Iterator<Ite
     let lines = headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));
     lines.flat_map(|header| header.value.split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
 }
+
+#[cfg(test)]
+mod tests {
+    use bulkhead_plan::event::Reason::{BadRequest, NoName, OtherName, Tunnel};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Judges a head whose lines are separated by `|`, on a connection to `a.test`.
+    fn judge(head: &str) -> Result<Request, Reason> {
+        let bytes = format!("{head}||").replace('|', "\r\n");
+        let parsed = parse(bytes.as_bytes(), &"a.test".parse().unwrap());
+        parsed.map(Option::unwrap).map_err(|refusal| refusal.reason)
+    }
+
+    #[test]
+    fn the_request_line_and_host_must_name_the_dialled_host() {
+        for (head, expected) in [
+            ("GET / HTTP/1.1|Host: a.test", Ok(())),
+            ("GET / HTTP/1.0|hOST:A.TEST.:80 ", Ok(())),
+            ("GET http://a.test/x HTTP/1.1|Host: a.test", Ok(())),
+            ("OPTIONS * HTTP/1.1|Host: a.test", Ok(())),
+            ("GET / HTTP/1.1|Host: b.test", Err(OtherName)),
+            ("GET / HTTP/1.1|Host: a.test.b.test", Err(OtherName)),
+            ("GET / HTTP/1.1|Host: [::1]", Err(OtherName)),
+            ("GET http://b.test/ HTTP/1.1|Host: a.test", Err(OtherName)),
+            ("GET http://a.test/ HTTP/1.1|Host: b.test", Err(OtherName)),
+            ("GET http://a.test:80@b.test/ HTTP/1.1|Host: a.test", Err(BadRequest)),
+            ("GET http://b.test#@a.test/ HTTP/1.1|Host: a.test", Err(BadRequest)),
+            ("GET https://a.test/ HTTP/1.1|Host: a.test", Err(BadRequest)),
+            ("GET @b.test/ HTTP/1.1|Host: a.test", Err(BadRequest)),
+            ("GET / HTTP/1.1|Host: a.test:8080", Err(BadRequest)),
+            ("GET / HTTP/1.1|Host: \u{ff41}.test", Err(BadRequest)),
+            ("GET / HTTP/1.1|Host: a.test|Host: b.test", Err(BadRequest)),
+            ("GET / HTTP/1.1|Host: a.test| b.test", Err(BadRequest)),
+            ("GET / HTTP/1.1|Host : b.test|Host: a.test", Err(BadRequest)),
+            ("GET / HTTP/1.1|X: \rHost: b.test|Host: a.test", Err(BadRequest)),
+            ("head / HTTP/1.1|Host: a.test", Err(BadRequest)),
+            ("GET / HTTP/1.0", Err(NoName)),
+            ("CONNECT a.test:80 HTTP/1.1|Host: a.test", Err(Tunnel)),
+            ("PRI * HTTP/2.0||SM", Err(BadRequest)),
+        ] {
+            assert_eq!(judge(head).map(drop), expected, "{head}");
+        }
+    }
+
+    #[test]
+    fn a_body_has_one_framing_or_is_refused() {
+        for (version, headers, expected) in [
+            (1, "Accept: */*", Ok(Body::DONE)),
+            (1, "Content-Length: 12", Ok(Body::Sized(12))),
+            (1, "Transfer-Encoding: Chunked", Ok(Body::ChunkSize)),
+            (0, "Transfer-Encoding: chunked", Err(BadRequest)),
+            (1, "Transfer-Encoding: chunked|Content-Length: 1", Err(BadRequest)),
+            (1, "Transfer-Encoding: chunked, identity", Err(BadRequest)),
+            (1, "Transfer-Encoding: chunked|Transfer-Encoding: chunked", Err(BadRequest)),
+            (1, "Content-Length: 1|Content-Length: 1", Err(BadRequest)),
+            (1, "Content-Length: +1", Err(BadRequest)),
+            (1, "Content-Length: 1, 1", Err(BadRequest)),
+            (1, "Content-Length:", Err(BadRequest)),
+            (1, "Content-Length: 18446744073709551617", Err(BadRequest)),
+            (1, "Content-Length: 1|Connection: close, content-length", Err(BadRequest)),
+            (1, &format!("Cookie: {}", "x".repeat(limits::HEAD_BYTES)), Err(BadRequest)),
+        ] {
+            let request = judge(&format!("POST / HTTP/1.{version}|Host: a.test|{headers}"));
+            assert_eq!(request.map(|request| request.body), expected, "{headers:.99}");
+        }
+    }
+
+    #[test]
+    fn only_a_websocket_upgrade_reaches_the_server() {
+        for (headers, kept) in [
+            ("Upgrade: WebSocket", true),
+            ("Upgrade: h2c", false),
+            ("Upgrade: websocket, h2c", false),
+            ("Upgrade: websocket|Upgrade: h2c", false),
+            ("Upgrade: websocket|Content-Length: 1", false),
+        ] {
+            let request = judge(&format!("GET / HTTP/1.1|Host: a.test|{headers}")).unwrap();
+            let sent_on = String::from_utf8(request.head).unwrap().contains("Upgrade");
+            assert_eq!((request.wants_websocket, sent_on), (kept, kept), "{headers}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn what_is_sent_on_has_plain_lines_and_one_host(
+            before in "((Host|X|host):[ \t]?(a\\.test|b\\.test|x)(\r\n|\n|\r|\r\n )){0,2}",
+            after in "((Host|X|Y):[ \t]?(b\\.test|x)(\r\n|\n|\r\n)){0,2}",
+        ) {
+            if let Ok(request) = judge(&format!("GET / HTTP/1.1|{before}Host: a.test|{after}Z: z")) {
+                let head = String::from_utf8(request.head).unwrap().to_lowercase();
+                let lines: Vec<_> = head.split("\r\n").collect();
+                prop_assert!(lines.iter().all(|line| !line.contains(['\r', '\n']) && !line.starts_with(' ')));
+                let hosts: Vec<_> = lines.into_iter().filter(|line| line.starts_with("host")).collect();
+                prop_assert_eq!(hosts, ["host: a.test"]);
+            }
+        }
+    }
+}

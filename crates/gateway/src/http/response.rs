@@ -44,3 +44,28 @@ pub fn parse(bytes: &[u8], answers_head: bool) -> Response {
         },
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_head_tells_what_follows_it() {
+        let sized = |length, body| Response::Final(length, Body::Sized(body));
+        for (head, answers_head, expected) in [
+            ("200 OK|Content-Length: 5||", false, sized(38, 5)),
+            ("200 OK|Content-Length: 5||", true, sized(38, 0)),
+            ("304 No|Content-Length: 5||", false, sized(38, 0)),
+            ("200 OK|Transfer-Encoding: chunked||", false, Response::Final(47, Body::ChunkSize)),
+            ("200 OK|Content-Length: 5|Transfer-Encoding: chunked||", false, Response::Unframed),
+            ("200 OK|Upgrade: websocket||", false, Response::Unframed),
+            ("200 OK|Content-Le", false, Response::Partial),
+            ("100 Continue||", false, Response::Interim(25)),
+            ("101 Go|Upgrade: websocket||", false, Response::WebSocket),
+            ("101 Go|Upgrade: h2c||", false, Response::OtherProtocol),
+        ] {
+            let bytes = format!("HTTP/1.1 {head}").replace('|', "\r\n");
+            assert_eq!(parse(bytes.as_bytes(), answers_head), expected, "{head}");
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Helpers for this crate's unit tests.
+
+use std::sync::{Arc, Mutex};
+
+use bulkhead_plan::Network;
+use bulkhead_plan::event::Event;
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::Sink;
+use crate::shared::Shared;
+
+/// A network from rules that are separated by spaces. A deny rule starts with `!`.
+pub fn network(rules: &str) -> Network {
+    let mut network = Network::default();
+    for rule in rules.split_whitespace() {
+        match rule.strip_prefix('!') {
+            Some(rule) => network.deny.push(rule.parse().unwrap()),
+            None => network.allow.push(rule.parse().unwrap()),
+        }
+    }
+    network
+}
+
+/// A sink that keeps everything.
+#[derive(Default)]
+pub struct Events(pub Mutex<Vec<Event>>);
+
+impl Sink for Events {
+    fn record(&self, event: Event) {
+        self.0.lock().unwrap().push(event);
+    }
+}
+
+pub fn shared(rules: &str) -> (Shared, Arc<Events>) {
+    let events = Arc::new(Events::default());
+    (Shared::new(network(rules), events.clone()), events)
+}
+
+/// The same cases on every run.
+pub fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
