@@ -46,12 +46,31 @@ impl Args for PlanFlags {
             .action(ArgAction::SetTrue)
             .conflicts_with("policy")
             .help("Ignore the project's bulkhead.toml");
-        command.args([policy, no_policy]).args(Flag::all().map(argument))
+        let flags = flags_in_use(std::env::args_os()).unwrap_or_else(|| Flag::all().collect());
+        command.args([policy, no_policy]).args(flags.into_iter().map(argument))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
         Self::augment_args(command)
     }
+}
+
+/// The flags on a line of the form `run FLAGS -- CMD`. Building only those shortens start-up.
+/// Any other line gives `None`, since help and suggestions need them all.
+fn flags_in_use(mut args: impl Iterator<Item = OsString>) -> Option<Vec<Flag>> {
+    args.nth(1).filter(|subcommand| subcommand == "run")?;
+    let mut flags = Vec::new();
+    for arg in args.filter(|arg| arg.as_encoded_bytes().starts_with(b"-")) {
+        let name = arg.to_str()?.strip_prefix("--")?.split('=').next()?;
+        if arg == "--" {
+            return Some(flags);
+        }
+        let flag = Flag::all().find(|flag| flag.name == name)?;
+        if !flags.contains(&flag) {
+            flags.push(flag);
+        }
+    }
+    None
 }
 
 fn argument(flag: Flag) -> Arg {
@@ -73,7 +92,8 @@ fn argument(flag: Flag) -> Arg {
 impl FromArgMatches for PlanFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = Flag::all().flat_map(|flag| {
-            let values = matches.get_raw(flag.name).into_iter().flatten();
+            // A flag that was not built was not given.
+            let values = matches.try_get_raw(flag.name).ok().flatten().into_iter().flatten();
             values.map(move |value| (flag.name, value.to_owned()))
         });
         Ok(Self {

@@ -242,6 +242,7 @@ fn usage_errors_are_125_and_help_is_0() {
         ("run --memry 1G -- true", "'--memory'"),
         ("run --cpus -1 -- true", "negative"),
         ("run --image debian -- true", "--image"),
+        ("run --allow-tracing --allow=a.test --allow @pipy -- ls --help", "`@pypi`"),
         ("run --policy absent -- true", "cannot read the policy absent"),
         ("run --policy x --no-policy -- true", "cannot be used with"),
         ("init --agent vim", "claude"),
