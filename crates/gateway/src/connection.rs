@@ -88,6 +88,7 @@ impl Connection {
 
     /// Ends the connection with the outcome of serving it.
     pub fn close(self, outcome: io::Result<()>) {
+        self.upload_done();
         self.error.set(outcome.err().map(|error| error.to_string()));
     }
 
@@ -104,13 +105,14 @@ impl Connection {
 /// The last event comes from here so that it is also recorded when stopping cuts a task short.
 impl Drop for Connection {
     fn drop(&mut self) {
+        let cut_off = self.uploading.get();
         self.upload_done();
         self.shared.open.update(|count| count - 1);
         if self.allowed.get() {
             let mut event = self.event(Kind::Close);
             event.sent = Some(self.sent.get());
             event.received = Some(self.received.get());
-            event.error = self.error.take();
+            event.error = self.error.take().or(cut_off.then(|| "the gateway stopped".into()));
             self.shared.sink.record(event);
         }
     }

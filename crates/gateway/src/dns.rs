@@ -15,7 +15,7 @@ use rustix::net::{self, RecvFlags, SendFlags};
 use tokio::time::timeout;
 
 use crate::limits;
-use crate::serve::Pace;
+
 use crate::shared::Shared;
 use crate::stream::Stream;
 
@@ -59,7 +59,7 @@ fn packet(to: SocketAddrV4, answer: &[u8]) -> Vec<u8> {
 /// Answers queries over TCP until the client is done.
 pub async fn serve_stream(shared: &Shared, client: &Stream) -> io::Result<()> {
     let mut pending = Vec::new();
-    let mut pace = Pace::new();
+
     loop {
         while let Some((length, rest)) = pending.split_first_chunk()
             && let Some(query) = rest.get(..usize::from(u16::from_be_bytes(*length)))
@@ -68,7 +68,7 @@ pub async fn serve_stream(shared: &Shared, client: &Stream) -> io::Result<()> {
             pending.drain(..2 + query.len());
             let framed = [&(answer.len() as u16).to_be_bytes()[..], &answer].concat();
             timeout(limits::HANDSHAKE, client.send(&framed)).await??;
-            pace.step().await;
+            shared.query_pace.step().await;
         }
         if timeout(limits::HANDSHAKE, client.fill(&mut pending)).await?? == 0 {
             client.finish();

@@ -18,6 +18,7 @@ mod lifecycle;
 mod limits;
 mod names;
 mod own_address;
+mod pace;
 mod pipes;
 mod publish;
 mod refusals;

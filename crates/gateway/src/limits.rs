@@ -18,6 +18,10 @@ pub const BUFFER_BYTES: usize = 16 * 1024;
 /// Pipes for `splice`. Without one, a connection copies through its buffer.
 pub const PIPES: usize = 8;
 pub const PIPE_BYTES: usize = 1024 * 1024;
+/// Directions whose socket buffers may grow as far as the kernel likes, which is many megabytes.
+pub const WIDE_FLOWS: usize = 32;
+/// The socket buffers of any other direction, once it has carried this much. The kernel doubles it.
+pub const NARROW_BYTES: usize = 128 * 1024;
 /// A TLS hello or an HTTP head.
 pub const HEAD_BYTES: usize = 64 * 1024;
 pub const HEADERS: usize = 128;

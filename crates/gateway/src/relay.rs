@@ -4,6 +4,7 @@ use std::io;
 use std::pin::{Pin, pin};
 
 use rustix::pipe::{SpliceFlags, splice};
+use tokio::sync::SemaphorePermit;
 use tokio::time::timeout;
 
 use crate::connection::Connection;
@@ -36,10 +37,15 @@ impl<'a> Relay<'a> {
     /// The direction out of the sandbox, and the one into it.
     pub fn flows(self, pending: Vec<u8>) -> (Flow<'a>, Flow<'a>) {
         let Self { connection, inside, outside } = self;
-        (
-            Flow { connection, from: inside, to: outside, outbound: true, pending },
-            Flow { connection, from: outside, to: inside, outbound: false, pending: Vec::new() },
-        )
+        let flow = |from, to, outbound, pending| Flow {
+            connection,
+            from,
+            to,
+            outbound,
+            pending,
+            wide: None,
+        };
+        (flow(inside, outside, true, pending), flow(outside, inside, false, Vec::new()))
     }
 
     /// Drives both directions to their end.
@@ -103,6 +109,7 @@ pub struct Flow<'a> {
     from: &'a Stream,
     to: &'a Stream,
     outbound: bool,
+    wide: Option<SemaphorePermit<'a>>,
     /// Read, but not yet passed on.
     pub pending: Vec<u8>,
 }
@@ -177,13 +184,21 @@ impl Flow<'_> {
         Ok(count)
     }
 
-    fn count(&self, bytes: usize) {
+    /// Accounts for bytes that were passed on. Socket buffers grow with traffic, so this is also
+    /// where they are bounded.
+    fn count(&mut self, bytes: usize) {
+        let Connection { shared, sent, received, .. } = self.connection;
         let add = |total: u64| total.saturating_add(bytes as u64);
+        let total = if self.outbound { sent } else { received };
+        let before = total.replace(add(total.get()));
         if self.outbound {
-            self.connection.sent.update(add);
-            self.connection.shared.sent.update(add);
-        } else {
-            self.connection.received.update(add);
+            shared.sent.update(add);
+        }
+        if (before..total.get()).contains(&(limits::NARROW_BYTES as u64)) {
+            self.wide = shared.wide_flows.try_acquire().ok();
+            if self.wide.is_none() {
+                self.from.narrow(self.to);
+            }
         }
     }
 }

@@ -17,7 +17,7 @@ use tokio::io::Interest;
 use tokio::net::{UdpSocket, UnixStream};
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::task::spawn_local;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{sleep, timeout};
 
 use crate::publish::{self, Door};
 use crate::shared::Shared;
@@ -109,15 +109,14 @@ struct Service {
 
 impl Service {
     async fn run(self: Rc<Self>) {
-        let mut pace = Pace::new();
         loop {
-            match self.socket.async_io(Interest::READABLE, || Ok(self.step()?)).await {
-                Ok(()) if matches!(self.role, Role::Dns { .. } | Role::Refusals) => {
-                    pace.step().await
-                }
-                Ok(()) => {}
+            let outcome = self.socket.async_io(Interest::READABLE, || Ok(self.step()?)).await;
+            match (outcome, &self.role) {
+                (Ok(()), Role::Dns { .. }) => self.shared.query_pace.step().await,
+                (Ok(()), Role::Refusals) => self.shared.refusal_pace.step().await,
+                (Ok(()), _) => {}
                 // The host is short of something. Trying again at once would spin.
-                Err(_) => sleep(Duration::from_millis(50)).await,
+                (Err(_), _) => sleep(Duration::from_millis(50)).await,
             }
         }
     }
@@ -170,28 +169,4 @@ impl Service {
 
 fn spare_descriptor() -> Option<OwnedFd> {
     eventfd(0, EventfdFlags::CLOEXEC).ok()
-}
-
-/// Slows a flood of packets, because the gateway's CPU time is not charged to the sandbox.
-pub struct Pace {
-    since: Instant,
-    count: u32,
-}
-
-impl Pace {
-    /// Short, so that a burst over the rate is delayed by little.
-    const WINDOWS_PER_SECOND: u32 = 10;
-
-    pub fn new() -> Self {
-        Self { since: Instant::now(), count: 0 }
-    }
-
-    /// Counts one packet, and waits if that used up the current window.
-    pub async fn step(&mut self) {
-        self.count += 1;
-        if self.count == limits::PACKETS_PER_SECOND / Self::WINDOWS_PER_SECOND {
-            sleep_until(self.since + Duration::from_secs(1) / Self::WINDOWS_PER_SECOND).await;
-            *self = Self::new();
-        }
-    }
 }

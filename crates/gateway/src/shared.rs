@@ -4,19 +4,23 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use bulkhead_plan::Network;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
-use crate::Sink;
 use crate::decide::Rules;
 use crate::names::Names;
+use crate::pace::Pace;
 use crate::pipes::Pipes;
 use crate::resolve::Resolver;
+use crate::{Sink, limits};
 
 pub struct Shared {
     pub rules: Rules,
     pub names: RefCell<Names>,
     pub resolver: Resolver,
     pub pipes: Pipes,
+    pub wide_flows: Semaphore,
+    pub query_pace: Pace,
+    pub refusal_pace: Pace,
     pub sink: Arc<dyn Sink>,
     /// Connections ever accepted.
     pub accepted: Cell<u64>,
@@ -37,6 +41,9 @@ impl Shared {
             rules: Rules::new(network),
             resolver: Resolver::new(),
             pipes: Pipes::default(),
+            query_pace: Pace::default(),
+            refusal_pace: Pace::default(),
+            wide_flows: Semaphore::new(limits::WIDE_FLOWS),
             sink,
             accepted: Cell::new(0),
             open: Cell::new(0),

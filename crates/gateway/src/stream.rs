@@ -108,6 +108,13 @@ impl Stream {
         let _ = net::shutdown(&self.socket, Shutdown::Write);
     }
 
+    /// Keeps the kernel from growing the buffers that bytes from here to `to` wait in.
+    pub fn narrow(&self, to: &Self) {
+        // Setting these cannot fail on a TCP socket.
+        let _ = sockopt::set_socket_recv_buffer_size(&self.socket, limits::NARROW_BYTES);
+        let _ = sockopt::set_socket_send_buffer_size(&to.socket, limits::NARROW_BYTES);
+    }
+
     /// Makes the end a reset even if the sending half was finished.
     pub fn abort(&self) {
         self.finished.set(false);

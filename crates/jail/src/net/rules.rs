@@ -10,7 +10,6 @@ use bulkhead_plan::endpoint::{OWN_ADDRESS, Placeholders, RESOLVER};
 use bulkhead_plan::host::HostPattern;
 
 const TCP: u8 = 6;
-const UDP: u8 = 17;
 
 /// One step of a rule. A test that fails ends the rule.
 #[derive(Clone, Copy)]
@@ -23,7 +22,7 @@ pub enum Step {
     Port(u16, u16),
     /// Tests that a TCP segment does not open a connection.
     NotSyn,
-    /// Hands the packet, unchanged, to the socket at this address.
+    /// Hands a TCP or UDP packet, unchanged, to the socket at this address, or ends the rule.
     Deliver(SocketAddr),
     /// Copies the packet's headers to the gateway.
     Log,
@@ -77,10 +76,7 @@ pub fn table(network: &Network, gateway: SocketAddr) -> Table {
     output.push(vec![Log, Protocol(TCP), Reset]);
 
     let mut prerouting = stays_inside;
-    prerouting.push(vec![Protocol(TCP), Deliver(gateway), Accept]);
-    if !ipv6 {
-        prerouting.push(vec![Protocol(UDP), Deliver(gateway), Accept]);
-    }
+    prerouting.push(vec![Deliver(gateway), Accept]);
     Table { ipv6, output, prerouting }
 }
 

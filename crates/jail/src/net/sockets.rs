@@ -53,6 +53,9 @@ fn listen(socket: OwnedFd, address: SocketAddr) -> io::Result<OwnedFd> {
     // An accepted socket occupies the port that was dialled. This lets a server share it.
     sockopt::set_socket_reuseaddr(&socket, true)?;
     sockopt::set_tcp_nodelay(&socket, true)?;
+    // The host's default may pace with timers, which only slows a hop that cannot be congested.
+    // Every kernel has Reno, and a refusal costs nothing but speed.
+    let _ = sockopt::set_tcp_congestion(&socket, "reno");
     // Probes tell a client that has gone from one that only stopped sending.
     sockopt::set_socket_keepalive(&socket, true)?;
     sockopt::set_tcp_keepidle(&socket, Duration::from_secs(75))?;
