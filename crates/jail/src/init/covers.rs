@@ -1,0 +1,147 @@
+//! The mounts on top of the root. Their paths may run through folders that an earlier sandbox
+//! wrote to, so each is resolved to a descriptor that cannot leave the new root.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use bulkhead_plan::Access;
+use bulkhead_sys::landlock::Allow;
+use rustix::fs::{
+    AtFlags, FileType, Mode, OFlags, ResolveFlags, fstat, mkdirat, mknodat, openat2, unlinkat,
+};
+use rustix::io::Errno;
+use rustix::mount::{MoveMountFlags, move_mount};
+
+use super::confine::Wall;
+use super::root::{EMPTY, inside, make_folder, new_filesystem, open_path, write_file};
+use crate::error::{Result, Step};
+use crate::grant::{copy_tree, restrict};
+use crate::layout::{Cover, Placed};
+
+const STAND_IN: &str = "dev/.stand-in";
+
+pub(super) struct Coverer<'a> {
+    root: &'a OwnedFd,
+    root_device: u64,
+    wall: &'a Wall,
+}
+
+impl<'a> Coverer<'a> {
+    pub fn new(root: &'a OwnedFd, wall: &'a Wall) -> io::Result<Self> {
+        Ok(Self { root, root_device: fstat(root)?.st_dev, wall })
+    }
+
+    /// `trees` has one entry for each grant.
+    pub fn cover_all(&self, covers: &[Placed<Cover>], trees: Vec<OwnedFd>) -> Result<()> {
+        let mut trees = trees.into_iter();
+        for (index, Placed { at, what }) in covers.iter().enumerate() {
+            self.cover(inside(at), what, index, &mut trees)
+                .step(format_args!("mount {}", at.display()))?;
+        }
+        Ok(())
+    }
+
+    fn cover(
+        &self,
+        at: &Path,
+        what: &Cover,
+        index: usize,
+        trees: &mut impl Iterator<Item = OwnedFd>,
+    ) -> io::Result<()> {
+        match what {
+            Cover::Scratch(mode) => {
+                let folder = self.make(at, FileType::Directory, *mode)?;
+                self.wall.allow(Allow::Change, &folder)?;
+                attach(&copy_tree(&folder)?, &folder)
+            }
+            Cover::Grant(grant) => {
+                let tree = trees.next().ok_or(Errno::BADF)?;
+                let kind = FileType::from_raw_mode(fstat(&tree)?.st_mode);
+                attach(&tree, &self.make(at, kind, 0o755)?)?;
+                let allow = match (kind, grant.access) {
+                    (FileType::Socket, _) => Allow::Connect,
+                    (_, Access::ReadOnly) => return Ok(()),
+                    (FileType::Directory, _) => Allow::Change,
+                    _ => Allow::Write,
+                };
+                Ok(self.wall.allow(allow, &tree)?)
+            }
+            Cover::Cache(_) => {
+                let tree = layered(trees.next().ok_or(Errno::BADF)?, index)?;
+                attach(&tree, &self.make(at, FileType::Directory, 0o755)?)?;
+                Ok(self.wall.allow(Allow::Change, &tree)?)
+            }
+            Cover::Pin => self.find(at).and_then(|target| attach(&copy_tree(&target)?, &target)),
+            Cover::Freeze => self.find(at).and_then(|target| attach_read_only(&target, &target)),
+            Cover::EmptyFolder => attach_read_only(&open_path(EMPTY)?, &self.find(at)?),
+            Cover::StandIn { contents, length, mode } => {
+                write_file(Path::new(STAND_IN), contents, *mode)?.set_len(*length)?;
+                attach_read_only(&open_path(STAND_IN)?, &self.find(at)?)?;
+                Ok(unlinkat(self.root, STAND_IN, AtFlags::empty())?)
+            }
+        }
+    }
+
+    /// Something to protect. A link that has appeared on the way would send the mount elsewhere.
+    fn find(&self, path: &Path) -> io::Result<OwnedFd> {
+        Ok(self.resolve(path, ResolveFlags::NO_SYMLINKS)?)
+    }
+
+    /// A mount point, which is created where that leaves nothing behind on the host.
+    fn make(&self, path: &Path, kind: FileType, mode: u32) -> io::Result<OwnedFd> {
+        let existing = || self.resolve(path, ResolveFlags::NO_MAGICLINKS);
+        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+            return self.root.try_clone();
+        };
+        match existing() {
+            Err(Errno::NOENT) => {}
+            found => return Ok(found?),
+        }
+        let parent = self.make(parent, FileType::Directory, 0o755)?;
+        if fstat(&parent)?.st_dev != self.root_device {
+            return Err(io::Error::other(
+                "it would be created in a folder of the host's; create it there first, or choose \
+                 another path",
+            ));
+        }
+        let mode = Mode::from_raw_mode(mode);
+        match kind {
+            FileType::Directory => mkdirat(&parent, name, mode)?,
+            _ => mknodat(&parent, name, FileType::RegularFile, mode, 0)?,
+        }
+        Ok(existing()?)
+    }
+
+    fn resolve(&self, path: &Path, flags: ResolveFlags) -> rustix::io::Result<OwnedFd> {
+        let (open, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::IN_ROOT | flags);
+        loop {
+            match openat2(self.root, path, open, Mode::empty(), resolve) {
+                // A `..` in a link met a rename or a mount somewhere on the machine.
+                Err(Errno::AGAIN) => {}
+                resolved => return resolved,
+            }
+        }
+    }
+}
+
+/// `lower` under a writable layer in the tmpfs, or alone where the kernel has no overlays.
+fn layered(lower: OwnedFd, index: usize) -> io::Result<OwnedFd> {
+    let folders = ["lower", "upper", "work"].map(|part| format!("dev/.{part}-{index}"));
+    folders.iter().try_for_each(make_folder)?;
+    attach(&lower, &open_path(&folders[0])?)?;
+    let [below, upper, work] = folders.each_ref().map(String::as_str);
+    let options = [("lowerdir", below), ("upperdir", upper), ("workdir", work), ("userxattr", "")];
+    Ok(new_filesystem("overlay", &options).or_else(|_| copy_tree(&lower))?)
+}
+
+fn attach_read_only(source: &OwnedFd, target: &OwnedFd) -> io::Result<()> {
+    let tree = copy_tree(source)?;
+    restrict(Access::ReadOnly).apply(tree.as_fd())?;
+    attach(&tree, target)
+}
+
+fn attach(tree: &OwnedFd, target: &OwnedFd) -> io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(move_mount(tree, "", target, "", flags)?)
+}

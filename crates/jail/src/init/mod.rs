@@ -1,0 +1,107 @@
+//! Pid 1 of a sandbox. It builds the jail, confines itself as tightly as any command, and only
+//! then serves requests.
+
+mod command;
+mod confine;
+mod covers;
+mod root;
+mod serve;
+mod session;
+
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Instant;
+
+use bulkhead_sys::fork;
+use bulkhead_sys::signal::{Signals, reset_actions};
+use rustix::process::{DumpableBehavior, Gid, Uid, set_dumpable_behavior, setsid};
+use rustix::system::{setdomainname, sethostname};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+
+use self::confine::Wall;
+use self::serve::Server;
+use crate::channel::{Channel, borrow_all};
+use crate::error::{Error, Result, Step};
+use crate::layout::HOSTNAME;
+use crate::message::{Notice, Setup};
+use crate::{GID, UID, grant, net};
+
+/// Starts in new user, PID and mount namespaces, with `channel` as its only descriptor.
+///
+/// Init ends when the channel closes, and the kernel then kills the rest of the namespace. So no
+/// parent-death signal is needed, which would fire when the parent's *thread* ends.
+pub(crate) fn main(channel: OwnedFd) -> u8 {
+    let channel = Channel::from(channel);
+    Signals::all().block();
+    reset_actions();
+    // The slowest step needs nothing from the supervisor, so it comes first.
+    if let Err(errno) = fork::unshare_network_uts_ipc() {
+        _ = channel.send(&Notice::NoNamespaces(errno.raw_os_error()), &[]);
+        return 1;
+    }
+    match build(&channel).and_then(Server::run) {
+        Ok(()) => 0,
+        Err(error) => {
+            _ = channel.send(&Notice::Failed(error.to_string()), &[]);
+            1
+        }
+    }
+}
+
+fn build(channel: &Channel) -> Result<Server<'_>> {
+    // Out of the caller's session, so that its terminal is not ours.
+    setsid().step("start a session")?;
+    sethostname(HOSTNAME.as_bytes()).and(setdomainname(b"(none)")).step("set the host name")?;
+
+    let (setup, mut fds) = channel.receive::<Setup>().step("receive the plan")?;
+    let deadline = setup.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let mut trees = fds.split_off(setup.v1_cgroups);
+    for tasks in fds {
+        rustix::io::write(tasks, b"0").step("join a cgroup")?;
+    }
+    fork::unshare_cgroup().step("create the cgroup namespace")?;
+
+    let oom_score = File::options().write(true).open("/proc/self/oom_score_adj").ok();
+    if setup.root_caller {
+        set_thread_groups(&[]).step("drop root's groups")?;
+    } else {
+        trees = grant::open_all(&setup.layout, None)?;
+    }
+    let (uid, gid) = (Uid::from_raw(UID), Gid::from_raw(GID));
+    set_thread_res_gid(gid, gid, gid).step("change group")?;
+    set_thread_res_uid(uid, uid, uid).step("change user")?;
+    // This closes our memory, descriptors and binary to commands, though they are the same user.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect init's memory")?;
+
+    let wall = Wall::new(setup.landlock)?;
+    root::build_and_enter(&setup.layout, trees, &wall)?;
+    let endpoints =
+        net::configure(&setup.network).map_err(|error| Error::Init(error.to_string()))?;
+    let tracers = confine::confine(wall, &setup)?;
+
+    let (roles, mut fds): (Vec<_>, Vec<_>) = endpoints.into_iter().unzip();
+    let mut sockets = None;
+    if !setup.network.publish.is_empty() {
+        let (ours, theirs) = Channel::pair().step("make a socket for published ports")?;
+        sockets = Some(ours);
+        fds.push(theirs);
+    }
+    channel
+        .send(&Notice::Ready(roles), &borrow_all(&fds))
+        .step("hand over the gateway's sockets")?;
+    Server::new(channel, sockets, tracers, oom_score, deadline)
+}
+
+/// Waits until one of `fds` is readable or closed, and says which are. `None` is never ready.
+fn ready(fds: &[Option<&dyn AsFd>], deadline: Option<Instant>) -> Result<Vec<bool>> {
+    use rustix::event::{PollFd, PollFlags, poll};
+    let mut polled: Vec<_> = fds
+        .iter()
+        .flatten()
+        .map(|fd| PollFd::from_borrowed_fd(fd.as_fd(), PollFlags::IN))
+        .collect();
+    let left = deadline.and_then(|at| at.saturating_duration_since(Instant::now()).try_into().ok());
+    rustix::io::retry_on_intr(|| poll(&mut polled, left.as_ref())).step("wait")?;
+    let mut events = polled.iter().map(|fd| !fd.revents().is_empty());
+    Ok(fds.iter().map(|fd| fd.is_some() && events.next() == Some(true)).collect())
+}

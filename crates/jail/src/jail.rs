@@ -1,0 +1,258 @@
+//! The supervisor's side of a jail.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use bulkhead_plan::Plan;
+use bulkhead_sys::fork::Child;
+use bulkhead_sys::landlock::Abi;
+use bulkhead_sys::spawn::remove_folders_after;
+use rustix::io::retry_on_intr;
+use rustix::process::{Signal, WaitId, WaitIdOptions, pidfd_send_signal, waitid};
+
+use crate::cgroup::{Cgroups, Counters, Enforcement, FIRST_PERIOD};
+use crate::channel::{Channel, borrow_all};
+use crate::error::{Error, Result, Step};
+use crate::identity::Identity;
+use crate::layout::Layout;
+use crate::message::{Control, Job, Notice, Request, Setup};
+use crate::{Launcher, grant, userns};
+
+/// How long init gets to take the sandbox down by itself once the wall time is up.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// Init, and the cgroups around it. Dropping this kills the sandbox and waits until it is gone.
+#[derive(Debug)]
+struct Processes {
+    init: Option<Child>,
+    cgroups: Cgroups,
+}
+
+impl Processes {
+    fn kill(&self) {
+        if let Some(init) = &self.init {
+            _ = pidfd_send_signal(&init.pidfd, Signal::KILL);
+            self.cgroups.lift_quota();
+        }
+    }
+}
+
+impl Drop for Processes {
+    fn drop(&mut self) {
+        self.kill();
+        if let Some(init) = &self.init {
+            _ = retry_on_intr(|| waitid(WaitId::PidFd(init.pidfd.as_fd()), WaitIdOptions::EXITED));
+        }
+    }
+}
+
+/// A jail whose init is making its namespaces, while the caller works out the layout.
+#[derive(Debug)]
+pub struct Shell {
+    processes: Processes,
+    channel: Channel,
+    identity: Identity,
+    landlock: Option<Abi>,
+}
+
+impl Shell {
+    /// Starts init inside the plan's limits.
+    pub fn new(plan: &Plan, launcher: &Launcher) -> Result<Self> {
+        let landlock = Abi::probe();
+        // Init is born in its v2 cgroup. Those of v1 are made while it is already at work.
+        let mut cgroups = Cgroups::new(&plan.limits);
+        cgroups.make_v2()?;
+        let (channel, for_init) = Channel::pair().step("make a socket for init")?;
+        let init = launcher.launch(for_init, cgroups.birthplace(), landlock.is_none())?;
+        let pid = init.pid;
+        let mut processes = Processes { init: Some(init), cgroups };
+
+        let identity = Identity::choose(pid).step("read the caller's user map")?;
+        identity.map(pid).map_err(|error| userns::explain(&error))?;
+        processes.cgroups.make_v1()?;
+        processes.cgroups.check_required()?;
+        Ok(Self { processes, channel, identity, landlock })
+    }
+
+    /// The Landlock version that will be enforced.
+    pub fn landlock(&self) -> Option<Abi> {
+        self.landlock
+    }
+
+    /// Which limits are in force.
+    pub fn limits(&self) -> Enforcement {
+        self.processes.cgroups.enforcement()
+    }
+
+    /// Whether the sandbox runs as a stranger on the host, and not as the caller.
+    pub fn runs_as_stranger(&self) -> bool {
+        matches!(self.identity, Identity::Stranger(_))
+    }
+
+    /// Has init build the jail. The first notice says whether it could.
+    pub fn furnish(self, plan: &Plan, mut layout: Layout) -> Result<Jail> {
+        let Self { mut processes, channel, identity, landlock } = self;
+        if plan.limits.reveal {
+            processes.cgroups.reveal(&mut layout);
+        }
+        let mut fds = processes.cgroups.open_v1_tasks()?;
+        let v1_cgroups = fds.len();
+        let root_caller = match identity {
+            Identity::Caller => false,
+            Identity::Stranger(id) => {
+                fds.extend(grant::open_all(&layout, Some(id))?);
+                true
+            }
+        };
+        let mut network = plan.network.clone();
+        network.ca.clear();
+        let setup = Setup {
+            layout,
+            network,
+            v1_cgroups,
+            root_caller,
+            landlock: landlock.is_some(),
+            tracing: plan.tracing,
+            timeout: plan.limits.timeout,
+        };
+        send(&channel, &setup, &borrow_all(&fds))?;
+        processes.cgroups.sweep();
+
+        let now = Instant::now();
+        let deadline = plan.limits.timeout.and_then(|timeout| now.checked_add(timeout));
+        let mut chores = vec![(now + FIRST_PERIOD, Chore::SettleQuota)];
+        chores.extend(
+            deadline.into_iter().flat_map(|at| [(at, Chore::LiftQuota), (at + GRACE, Chore::Kill)]),
+        );
+        Ok(Jail { processes, channel, chores })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Chore {
+    SettleQuota,
+    /// Init shares the quota, and must not wait for its next share before it ends the sandbox.
+    LiftQuota,
+    Kill,
+}
+
+/// A running jail. Requests are not answered one by one: poll it, and read its notices.
+///
+/// It lives until it is dropped or the process that holds it ends, whichever thread made it.
+#[derive(Debug)]
+pub struct Jail {
+    processes: Processes,
+    channel: Channel,
+    chores: Vec<(Instant, Chore)>,
+}
+
+impl Jail {
+    /// Asks for a terminal of the sandbox's own. [`Notice::Terminal`] brings it.
+    pub fn open_terminal(&self) -> Result<()> {
+        send(&self.channel, &Request::OpenTerminal, &[])
+    }
+
+    /// Starts a job. `fds` is its terminal, if it has one, and then its pipes.
+    pub fn start(&self, job: Job, fds: &[OwnedFd]) -> Result<()> {
+        send(&self.channel, &Request::Start(job), &borrow_all(fds))
+    }
+
+    /// Signals or resumes a job.
+    pub fn control(&mut self, job: u32, control: Control) -> Result<()> {
+        // A sandbox that has used up its long first period would hear of this late.
+        self.processes.cgroups.settle_quota();
+        send(&self.channel, &Request::Control(job, control), &[])
+    }
+
+    /// Asks init to kill everything. [`Notice::Down`] follows.
+    pub fn shut_down(&self) -> Result<()> {
+        send(&self.channel, &Request::Shutdown, &[])
+    }
+
+    /// Lets a sandbox that is being taken down exit at full speed.
+    pub fn hurry(&self) {
+        self.processes.cgroups.lift_quota();
+    }
+
+    /// Waits for the next notice. One that reports a failure becomes an error.
+    pub fn receive(&self) -> Result<(Notice, Vec<OwnedFd>)> {
+        match self.channel.receive() {
+            Ok((Notice::Failed(why), _)) => Err(Error::Init(why)),
+            Ok((Notice::NoNamespaces(errno), _)) => {
+                Err(userns::explain(&io::Error::from_raw_os_error(errno)))
+            }
+            Err(error) if hung_up(&error) => Err(Error::InitLost),
+            notice => notice.step("hear from init"),
+        }
+    }
+
+    /// Does the timed work that is due, and says how soon to call again.
+    pub fn tick(&mut self) -> Option<Duration> {
+        let now = Instant::now();
+        for (_, chore) in self.chores.extract_if(.., |(at, _)| *at <= now) {
+            match chore {
+                Chore::SettleQuota => self.processes.cgroups.settle_quota(),
+                Chore::LiftQuota => self.processes.cgroups.lift_quota(),
+                Chore::Kill => self.processes.kill(),
+            }
+        }
+        self.chores.iter().map(|(at, _)| *at - now).min()
+    }
+
+    /// What the cgroups have counted.
+    pub fn counters(&self) -> Counters {
+        self.processes.cgroups.counters()
+    }
+
+    /// For a process that is about to exit, after [`Notice::Down`]: does not wait for the kernel
+    /// to free the namespaces, and leaves a short-lived child to remove the cgroups.
+    pub fn abandon(mut self) {
+        let Some(init) = &self.processes.init else { return };
+        let folders = self.processes.cgroups.folders();
+        if folders.is_empty() || remove_folders_after(init.pidfd.as_fd(), folders).is_ok() {
+            self.processes.init = None;
+            self.processes.cgroups.forget();
+        }
+    }
+}
+
+impl AsFd for Jail {
+    /// Readable when a notice waits.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+}
+
+/// An init that has gone is no error here: its last notice says more.
+fn send(channel: &Channel, message: &impl serde::Serialize, fds: &[BorrowedFd<'_>]) -> Result<()> {
+    match channel.send(message, fds) {
+        Err(error) if hung_up(&error) => Ok(()),
+        sent => sent.step("send a request to init"),
+    }
+}
+
+fn hung_up(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+}
+
+/// Gets TCP sockets from inside the sandbox's network namespace, for published ports.
+#[derive(Debug)]
+pub struct SocketSource(Mutex<Channel>);
+
+impl SocketSource {
+    /// Takes the last descriptor of [`Notice::Ready`].
+    pub fn new(channel: OwnedFd) -> Self {
+        Self(Mutex::new(channel.into()))
+    }
+
+    /// A new, unconnected socket.
+    pub fn tcp_socket(&self, ipv6: bool) -> io::Result<OwnedFd> {
+        let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        channel.send(&ipv6, &[])?;
+        let (errno, mut fds) = channel.receive::<i32>()?;
+        fds.pop().ok_or_else(|| io::Error::from_raw_os_error(errno))
+    }
+}

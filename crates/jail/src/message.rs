@@ -1,0 +1,144 @@
+//! What the supervisor and init say to each other. Each message names the descriptors that
+//! travel with it.
+
+use std::ffi::CString;
+use std::time::Duration;
+
+use bulkhead_plan::Network;
+use bulkhead_plan::endpoint::Endpoint;
+use serde::{Deserialize, Serialize};
+
+use crate::layout::Layout;
+
+/// The first message to init. With it: one `tasks` file for each v1 cgroup, then, from a root
+/// caller, one tree for each grant.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Setup {
+    pub layout: Layout,
+    pub network: Network,
+    pub v1_cgroups: usize,
+    pub root_caller: bool,
+    pub landlock: bool,
+    pub tracing: bool,
+    pub timeout: Option<Duration>,
+}
+
+/// Every later message to init.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Answered by [`Notice::Terminal`].
+    OpenTerminal,
+    /// With it: the terminal if the job has one, then one pipe for each [`Stream::Pipe`].
+    Start(Job),
+    /// For the job with this id.
+    Control(u32, Control),
+    /// Kill everything. Answered by [`Notice::Down`].
+    Shutdown,
+}
+
+/// A command for init to start.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Job {
+    /// Names it in later messages.
+    pub id: u32,
+    /// The program, which is looked up in the job's `PATH`, and its arguments.
+    pub argv: Vec<CString>,
+    /// Its whole environment, as `NAME=VALUE`.
+    pub envp: Vec<CString>,
+    /// Its working directory.
+    pub folder: CString,
+    /// Its standard input, output and error.
+    pub stdio: [Stream; 3],
+    /// Whether it starts in its terminal's foreground.
+    pub foreground: bool,
+    /// Whether the sandbox ends with it.
+    pub last: bool,
+}
+
+impl Job {
+    pub(crate) fn has_terminal(&self) -> bool {
+        self.stdio.contains(&Stream::Terminal)
+    }
+}
+
+/// What one of a job's standard descriptors is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Stream {
+    /// The sandbox's own `/dev/null`.
+    #[default]
+    Null,
+    /// A pipe from the supervisor.
+    Pipe,
+    /// The job's terminal.
+    Terminal,
+}
+
+/// Something to do to a running job.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Control {
+    /// Send this signal to the command.
+    Signal(i32),
+    /// Send this signal to its process group, as a terminal does.
+    SignalGroup(i32),
+    /// Continue it.
+    Resume {
+        /// Whether it gets its terminal's foreground.
+        foreground: bool,
+    },
+}
+
+/// A message from init.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Notice {
+    /// The jail stands. With it: one socket for each endpoint, then the channel for a
+    /// [`SocketSource`](crate::SocketSource) if any port is published.
+    Ready(Vec<Endpoint>),
+    /// Init has given up.
+    Failed(String),
+    /// Init has given up, because it was refused its namespaces with this `errno`.
+    NoNamespaces(i32),
+    /// With it: the master and the slave of a new terminal.
+    Terminal,
+    /// A job with a terminal was stopped by this signal. Not repeated until it is resumed.
+    Stopped(u32, i32),
+    /// A job is over.
+    Ended(u32, Ending),
+    /// A process tried to trace another. Sent once.
+    TracingRefused,
+    /// Only init is left, and it is about to exit.
+    Down(Totals),
+}
+
+/// How a job ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Ending {
+    /// With this status.
+    Exited(u8),
+    /// By this signal.
+    Signal(u8),
+    /// With the sandbox's wall time.
+    Timeout,
+    /// There is no such program.
+    NotFound,
+    /// The program could not be executed, with this `errno`.
+    NotExecuted(i32),
+    /// Its working directory could not be entered, with this `errno`.
+    NoFolder(i32),
+}
+
+/// What all of a sandbox's processes used, as init counted it.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Totals {
+    /// User and system time.
+    pub cpu: Duration,
+    /// The largest resident size of any one process.
+    pub peak_bytes: u64,
+    /// Whether any process wrote to a file on a disk.
+    pub wrote_to_disk: bool,
+}

@@ -1,0 +1,40 @@
+//! What an init needs to know about, and do to, all its descendants.
+
+use std::time::Duration;
+
+/// Totals over the children that were waited for, and theirs.
+#[derive(Clone, Copy, Debug)]
+pub struct ChildUsage {
+    /// User and system time.
+    pub cpu: Duration,
+    /// The largest resident size of any one of them.
+    pub peak_bytes: u64,
+    /// Whether any of them dirtied a page of a file on a disk.
+    pub wrote_to_disk: bool,
+}
+
+/// Reads the totals so far.
+pub fn child_usage() -> ChildUsage {
+    // SAFETY: the record is plain integers, and `getrusage` only fills it in.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    let time = |time: libc::timeval| {
+        Duration::from_secs(time.tv_sec as u64) + Duration::from_micros(time.tv_usec as u64)
+    };
+    ChildUsage {
+        cpu: time(usage.ru_utime) + time(usage.ru_stime),
+        peak_bytes: usage.ru_maxrss as u64 * 1024,
+        wrote_to_disk: usage.ru_oublock > 0,
+    }
+}
+
+/// Kills every other process in our PID namespace. Does nothing unless we are its init.
+pub fn kill_namespace() {
+    if rustix::process::getpid().is_init() {
+        // SAFETY: sending a signal has no effect on our memory.
+        unsafe { libc::kill(-1, libc::SIGKILL) };
+    }
+}
