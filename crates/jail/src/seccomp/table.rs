@@ -98,7 +98,7 @@ pub const TABLE: &[Group] = &[
         rule: Allow,
         calls: "read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek
                 close close_range dup dup2 dup3 fcntl flock pipe pipe2 sendfile splice tee vmsplice
-                copy_file_range fsync fdatasync sync syncfs sync_file_range sync_file_range2
+                copy_file_range fsync fdatasync sync syncfs sync_file_range
                 fadvise64 readahead fallocate ftruncate cachestat
                 io_setup io_destroy io_submit io_cancel io_getevents io_pgetevents",
     },
