@@ -50,20 +50,18 @@ impl Connection {
         Some(connection)
     }
 
-    /// Records a decision, and returns whether it allows.
+    /// Records a decision, and returns whether to go on: it allows, and it is on record.
     pub fn decide(&self, kind: Kind, decision: Decision) -> bool {
-        self.decide_on_claim(kind, None, decision)
+        self.decide_on(self.event(kind), decision)
     }
 
-    /// Records a decision on the host that a hello or request named.
-    pub fn decide_on_claim(&self, kind: Kind, claimed: Option<Host>, decision: Decision) -> bool {
+    /// The same, with an [`event`](Self::event) that says more.
+    pub fn decide_on(&self, mut event: Event, decision: Decision) -> bool {
         let allowed = decision.allowed;
-        self.allowed.update(|before| before || allowed);
-        let mut event = self.event(kind);
-        event.claimed = claimed;
         event.decision = Some(decision);
-        self.shared.sink.record(event);
-        allowed
+        let go_on = self.shared.record(event).is_ok() && allowed;
+        self.allowed.update(|before| before || go_on);
+        go_on
     }
 
     /// Records a verdict, and returns what it allows.
@@ -72,8 +70,25 @@ impl Connection {
             Ok((granted, decision)) => (Some(granted), decision),
             Err(decision) => (None, decision),
         };
-        self.decide(kind, decision);
-        granted
+        self.decide(kind, decision).then_some(granted).flatten()
+    }
+
+    /// The event for an HTTP request.
+    pub fn request(&self, method: &str, target: &str) -> Event {
+        let mut path = match target.split_once('?') {
+            Some((path, query)) if !self.shared.plan().record_queries => {
+                // An item without `=` may be all value.
+                let names =
+                    query.split('&').map(|item| item.find('=').map_or("", |at| &item[..=at]));
+                format!("{path}?{}", names.collect::<Vec<_>>().join("&"))
+            }
+            _ => target.to_owned(),
+        };
+        path.truncate(path.floor_char_boundary(limits::RECORDED_PATH_BYTES));
+        let mut event = self.event(Kind::Request);
+        event.method = Some(method.chars().take(32).collect());
+        event.path = Some(path);
+        event
     }
 
     /// Notes that all that the sandbox sent has been passed on, so stopping need not wait.
@@ -92,7 +107,7 @@ impl Connection {
         self.error.set(outcome.err().map(|error| error.to_string()));
     }
 
-    fn event(&self, kind: Kind) -> Event {
+    pub fn event(&self, kind: Kind) -> Event {
         let mut event = Event::new(kind);
         event.connection = Some(self.number);
         event.host = self.host.clone();
@@ -113,7 +128,7 @@ impl Drop for Connection {
             event.sent = Some(self.sent.get());
             event.received = Some(self.received.get());
             event.error = self.error.take().or(cut_off.then(|| "the gateway stopped".into()));
-            self.shared.sink.record(event);
+            self.shared.note(event);
         }
     }
 }

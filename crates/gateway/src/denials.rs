@@ -1,5 +1,6 @@
 //! Sums up a run's refusals for a person.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -59,7 +60,7 @@ impl Denials {
 }
 
 impl Sink for Denials {
-    fn record(&self, event: Event) {
+    fn record(&self, event: Event) -> io::Result<()> {
         match (&event.decision, event.kind) {
             (_, Kind::Lost) => match event.error {
                 Some(error) => {
@@ -75,6 +76,7 @@ impl Sink for Denials {
             }
             _ => {}
         }
+        Ok(())
     }
 }
 
@@ -171,7 +173,7 @@ fn address_flag(address: SocketAddr) -> String {
     allow_flag(&format!("{}:{}", Host::Address(address.ip()), address.port()))
 }
 
-fn allow_flag(rule: &str) -> String {
+pub fn allow_flag(rule: &str) -> String {
     match rule.chars().next() {
         // A shell would read the brackets as a pattern, and the parser the dash as a flag.
         Some('[') => format!("--allow '{rule}'"),
@@ -204,7 +206,7 @@ mod tests {
 
     fn summary(events: impl IntoIterator<Item = Event>) -> Vec<Denied> {
         let denials = Denials::new();
-        events.into_iter().for_each(|event| denials.record(event));
+        events.into_iter().for_each(|event| denials.record(event).unwrap());
         denials.summary()
     }
 

@@ -7,6 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bulkhead_plan::event::Kind;
+use bulkhead_plan::host::{Host, HostRule};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use tokio::time::{sleep, timeout};
 
@@ -19,7 +20,9 @@ use crate::stream::Stream;
 /// Resolves a granted host, judges each address, and dials those same addresses.
 pub async fn granted(connection: &Connection, grant: &Grant) -> io::Result<Stream> {
     let shared = &connection.shared;
+    tighten_if_private(connection, grant, grant.host(), grant.port());
     let addresses = match grant.source() {
+        Source::Loopback(approved) => return first_to_answer(connection, approved).await,
         Source::Known(address) => vec![address],
         // Boxed, or every connection's task would be as large as a lookup.
         Source::Lookup(name) => Box::pin(shared.resolver.lookup(name)).await?,
@@ -28,7 +31,7 @@ pub async fn granted(connection: &Connection, grant: &Grant) -> io::Result<Strea
     let mut first_refusal = None;
     for address in addresses {
         let destination = Some(grant.destination(address));
-        let verdict = shared.rules.approve(grant, address, is_own);
+        let verdict = shared.rules().approve(grant, address, is_own);
         if let Err(decision) = &verdict {
             first_refusal.get_or_insert_with(|| (destination, decision.clone()));
         }
@@ -40,11 +43,37 @@ pub async fn granted(connection: &Connection, grant: &Grant) -> io::Result<Strea
         connection.decide(Kind::Connect, decision);
         return Err(refused());
     }
-    first_to_answer(connection, &approved).await
+    for address in approved.iter().map(|approved| approved.address()) {
+        tighten_if_private(connection, grant, &Host::Address(address.ip()), address.port());
+    }
+    let stream = first_to_answer(connection, &approved).await?;
+    // The rules may have changed during the dial, when the connection had no address to judge.
+    let upheld = shared.rules().uphold(grant, connection.address.get());
+    if let Err(decision) = upheld {
+        connection.decide(Kind::Connect, decision);
+        return Err(refused());
+    }
+    Ok(stream)
+}
+
+/// This comes before the dial, so other connections are closed before any private byte arrives.
+fn tighten_if_private(connection: &Connection, grant: &Grant, host: &Host, port: u16) {
+    let shared = &connection.shared;
+    if shared.rules().tightened || !shared.rules().is_private(host, port) {
+        return;
+    }
+    shared.control.update(|rules| {
+        rules.tightened = true;
+        // A name that leads to a private address is private too.
+        rules.network.private.push(HostRule::exactly(grant.host(), grant.port()));
+    });
+    let mut event = connection.event(Kind::Change);
+    event.change = Some("tighten".into());
+    shared.note(event);
 }
 
 /// Tries the addresses in order. The next starts when one fails or has had its head start.
-pub async fn first_to_answer(connection: &Connection, all: &[Approved]) -> io::Result<Stream> {
+async fn first_to_answer(connection: &Connection, all: &[Approved]) -> io::Result<Stream> {
     let mut untried = all.iter().copied();
     let mut attempts = Vec::new();
     let mut failure = None;

@@ -19,7 +19,8 @@ use crate::limits;
 use crate::shared::Shared;
 use crate::stream::Stream;
 
-const TTL: u32 = 3600;
+/// Short, because a name that is allowed on more ports later gets a new placeholder.
+const TTL: u32 = 30;
 /// A header and one question take at most 271 bytes, and nothing after them is read.
 const QUERY_BYTES: usize = 512;
 
@@ -111,10 +112,12 @@ fn resolve(shared: &Shared, query: &Query) -> (ResponseCode, Option<RData>) {
         match (decision.reason, query.query_type) {
             (Reason::Localhost, RecordType::A) => data = Some(Ipv4Addr::LOCALHOST.into()),
             (Reason::Localhost, RecordType::AAAA) => data = Some(Ipv6Addr::LOCALHOST.into()),
-            (_, RecordType::A) => match shared.names.borrow_mut().assign(name) {
-                Some(placeholder) => data = Some(placeholder.into()),
-                None => decision = Decision::refuse(Reason::TooManyNames, None),
-            },
+            (_, RecordType::A) => {
+                match shared.names.borrow_mut().assign(name, &shared.rules().network) {
+                    Some(placeholder) => data = Some(placeholder.into()),
+                    None => decision = Decision::refuse(Reason::TooManyNames, None),
+                }
+            }
             _ => {}
         }
     }
@@ -127,8 +130,10 @@ fn resolve(shared: &Shared, query: &Query) -> (ResponseCode, Option<RData>) {
     event.host = name.map(Host::Name);
     event.record = Some(query.query_type.to_string());
     event.decision = Some(decision);
-    shared.sink.record(event);
-    (code, data)
+    match shared.record(event) {
+        Ok(()) => (code, data),
+        Err(_) => (ResponseCode::ServFail, None),
+    }
 }
 
 fn decide(shared: &Shared, name: &HostName, record: RecordType) -> Decision {
@@ -136,7 +141,7 @@ fn decide(shared: &Shared, name: &HostName, record: RecordType) -> Decision {
     if text.rsplit('.').next() == Some("localhost") {
         return Decision::allow(Reason::Localhost, None);
     }
-    let decision = shared.rules.lookup(name);
+    let decision = shared.rules().lookup(name);
     let reverse = text.ends_with(".in-addr.arpa") || text.ends_with(".ip6.arpa");
     let service = text.starts_with('_') && !record.is_ip_addr();
     if !decision.allowed && (reverse || service) {

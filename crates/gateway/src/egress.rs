@@ -20,7 +20,7 @@ use crate::{dial, dns, http, tls};
 pub fn judge(shared: &Shared, dialled: SocketAddr) -> (Host, Verdict<Grant>) {
     match shared.names.borrow().host(dialled.ip()) {
         Ok(host) => {
-            let verdict = shared.rules.connect(&host, dialled.port());
+            let verdict = shared.rules().connect(&host, dialled.port());
             (host, verdict)
         }
         Err(host) => (host, Err(Decision::refuse(Reason::NoSuchAddress, None))),
@@ -40,23 +40,62 @@ pub fn accept(shared: &Rc<Shared>, inside: Stream, dialled: SocketAddr) -> Optio
         return Some(());
     }
     let (host, verdict) = judge(shared, dialled);
-    let connection = Connection::open(shared, Kind::Connect, Some(host), port)?;
-    let grant = connection.follow(Kind::Connect, verdict)?;
-    spawn_local(async move {
-        let outcome = serve(&connection, &grant, port, &inside).await;
-        connection.close(outcome);
-    });
+    let unlisted = verdict.as_ref().is_err_and(|refusal| refusal.reason == Reason::NotAllowed);
+    let connection = Connection::open(shared, Kind::Connect, Some(host.clone()), port)?;
+    if unlisted && shared.asker.is_some() && shared.rules().would_ask(&host, port) {
+        spawn_local(ask_first(connection, host, port, inside));
+    } else {
+        let grant = connection.follow(Kind::Connect, verdict)?;
+        spawn_local(carry(connection, grant, inside));
+    }
     Some(())
 }
 
+/// Takes a connection to a loopback port that stands for the host's.
+pub fn accept_host_port(shared: &Rc<Shared>, inside: Stream, dialled: SocketAddr) -> Option<()> {
+    let host = Host::Address(dialled.ip());
+    let connection = Connection::open(shared, Kind::Connect, Some(host), dialled.port())?;
+    let verdict = shared.rules().host_port(dialled);
+    let grant = connection.follow(Kind::Connect, verdict)?;
+    spawn_local(carry(connection, grant, inside));
+    Some(())
+}
+
+async fn ask_first(connection: Connection, host: Host, port: u16, inside: Stream) -> Option<()> {
+    let shared = connection.shared.clone();
+    let verdict = shared.asker.as_ref()?.decide(&shared, &host, port).await;
+    let grant = connection.follow(Kind::Connect, verdict)?;
+    carry(connection, grant, inside).await;
+    Some(())
+}
+
+/// Serves a connection for as long as the rules uphold its grant.
+async fn carry(connection: Connection, grant: Grant, inside: Stream) {
+    let outcome = tokio::select! {
+        biased;
+        decision = withdrawn(&connection, &grant) => {
+            connection.decide(Kind::Connect, decision);
+            inside.abort();
+            Err(refused())
+        }
+        outcome = serve(&connection, &grant, &inside) => outcome,
+    };
+    connection.close(outcome);
+}
+
+async fn withdrawn(connection: &Connection, grant: &Grant) -> Decision {
+    loop {
+        let changed = connection.shared.control.changed();
+        if let Err(decision) = connection.shared.rules().uphold(grant, connection.address.get()) {
+            return decision;
+        }
+        changed.await;
+    }
+}
+
 /// One address can serve many sites, so on the web's ports the name inside must match too.
-async fn serve(
-    connection: &Connection,
-    grant: &Grant,
-    port: u16,
-    inside: &Stream,
-) -> io::Result<()> {
-    let pending = match (grant.host(), port) {
+async fn serve(connection: &Connection, grant: &Grant, inside: &Stream) -> io::Result<()> {
+    let pending = match (grant.host(), grant.port()) {
         (Host::Name(_), 80) => return Box::pin(http::serve(connection, grant, inside)).await,
         (Host::Name(_), 443) => {
             Box::pin(tls::check(connection, grant.host(), inside)).await?.ok_or_else(refused)?
@@ -65,21 +104,4 @@ async fn serve(
     };
     let outside = dial::granted(connection, grant).await?;
     Relay { connection, inside, outside: &outside }.raw(pending).await
-}
-
-/// Takes a connection to a loopback port that stands for the host's.
-pub fn accept_host_port(shared: &Rc<Shared>, inside: Stream, dialled: SocketAddr) -> Option<()> {
-    let host = Host::Address(dialled.ip());
-    let connection = Connection::open(shared, Kind::Connect, Some(host), dialled.port())?;
-    let approved = connection.follow(Kind::Connect, shared.rules.host_port(dialled))?;
-    spawn_local(async move {
-        let outcome = async {
-            let outside = dial::first_to_answer(&connection, &approved).await?;
-            let relay = Relay { connection: &connection, inside: &inside, outside: &outside };
-            relay.raw(Vec::new()).await
-        };
-        let outcome = outcome.await;
-        connection.close(outcome);
-    });
-    Some(())
 }

@@ -6,13 +6,18 @@
 //!
 //! The process must ignore `SIGPIPE`, as Rust programs do by default: `splice` cannot suppress it.
 
+mod ask;
 mod classify;
 mod connection;
+mod control;
 mod decide;
 mod denials;
 mod dial;
 mod dns;
 mod egress;
+#[cfg(test)]
+mod egress_tests;
+mod explain;
 mod http;
 mod lifecycle;
 mod limits;
@@ -37,7 +42,10 @@ use std::os::fd::OwnedFd;
 
 use bulkhead_plan::event::Event;
 
+pub use ask::{Answer, Ask};
+pub use control::{Change, Control};
 pub use denials::Denials;
+pub use explain::{Explanation, explain};
 pub use lifecycle::{Gateway, Prepared};
 
 /// The gateway's way into a sandbox, for published ports.
@@ -49,10 +57,11 @@ pub trait Inside: Send {
 /// Takes the gateway's events.
 pub trait Sink: Send + Sync {
     /// Takes one event. A decision arrives before it is acted on, and all traffic waits meanwhile.
-    fn record(&self, event: Event);
+    /// After an error, what the event would have allowed does not happen.
+    fn record(&self, event: Event) -> io::Result<()>;
 }
 
-/// Why a gateway could not start.
+/// Why a gateway could not start, or could not be changed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -71,4 +80,16 @@ pub enum Error {
     /// The gateway's thread could not start.
     #[error("cannot start the gateway: {0}")]
     Start(io::Error),
+    /// A change to the rules is not possible.
+    #[error("cannot {change}: {problem}")]
+    #[non_exhaustive]
+    Change {
+        /// The change, in words.
+        change: String,
+        /// What is wrong with it.
+        problem: &'static str,
+    },
+    /// A change that would widen the rules could not be recorded, and was not made.
+    #[error("cannot record the change: {0}")]
+    Record(io::Error),
 }

@@ -11,13 +11,14 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{AddressFamily, Shutdown, SocketFlags, SocketType, shutdown, socketpair};
 
 use crate::serve::{self, Role};
-use crate::{Error, Inside, Sink, publish};
+use crate::shared::Shared;
+use crate::{Ask, Control, Error, Inside, Sink, publish};
 
 /// A gateway whose published ports are bound, and which has no sandbox yet.
-#[derive(Debug)]
 pub struct Prepared {
     network: Network,
     published: Vec<(u16, OwnedFd)>,
+    ask: Option<Arc<dyn Ask>>,
 }
 
 /// One sandbox's running gateway. Dropping it stops it, as [`Gateway::stop`] does.
@@ -26,13 +27,19 @@ pub struct Gateway {
     /// Shut down to tell the thread to stop.
     stop: OwnedFd,
     thread: Option<JoinHandle<()>>,
+    control: Control,
 }
 
 impl Gateway {
     /// Binds the published ports, so that a busy one is known before the sandbox starts. This
     /// starts no thread.
     pub fn prepare(network: &Network) -> Result<Prepared, Error> {
-        Ok(Prepared { published: publish::bind(network)?, network: network.clone() })
+        Ok(Prepared { published: publish::bind(network)?, network: network.clone(), ask: None })
+    }
+
+    /// A handle that changes the rules while the gateway runs.
+    pub fn control(&self) -> Control {
+        self.control.clone()
     }
 
     /// Stops the gateway, once the sandbox's processes are gone.
@@ -51,7 +58,19 @@ impl Drop for Gateway {
     }
 }
 
+impl std::fmt::Debug for Prepared {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Prepared").field("network", &self.network).finish_non_exhaustive()
+    }
+}
+
 impl Prepared {
+    /// Sets who answers when the plan says to ask. With nobody, unlisted destinations are refused.
+    #[must_use]
+    pub fn asking(self, ask: Arc<dyn Ask>) -> Self {
+        Self { ask: Some(ask), ..self }
+    }
+
     /// Serves a sandbox's sockets, which must be non-blocking, on a new thread. The thread
     /// inherits the caller's signal mask.
     pub fn start(
@@ -60,41 +79,44 @@ impl Prepared {
         inside: Box<dyn Inside>,
         sink: Arc<dyn Sink>,
     ) -> Result<Gateway, Error> {
-        let (network, sockets) = self.assign_roles(endpoints, inside);
+        let Self { network, published, ask } = self;
+        let sockets = assign_roles(endpoints, published, inside);
+        let control = Control::new(network, sink);
+        let served = control.clone();
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let (stop, stopped) = socketpair(AddressFamily::UNIX, SocketType::STREAM, flags, None)
             .map_err(|errno| Error::Start(errno.into()))?;
         let thread = thread::Builder::new().name("gateway".into()).spawn(move || {
             // Most sandboxes never use the network, and those never pay for a runtime.
             if wait_for_traffic(&sockets, &stopped) != Ok(false) {
-                serve::run(network, sockets, stopped, sink);
+                serve::run(Shared::new(served, ask), sockets, stopped);
             }
         });
-        Ok(Gateway { stop, thread: Some(thread.map_err(Error::Start)?) })
+        Ok(Gateway { stop, thread: Some(thread.map_err(Error::Start)?), control })
     }
+}
 
-    fn assign_roles(
-        self,
-        mut endpoints: Vec<(Endpoint, OwnedFd)>,
-        inside: Box<dyn Inside>,
-    ) -> (Network, Vec<(Role, OwnedFd)>) {
-        let answers = endpoints.iter().position(|(endpoint, _)| *endpoint == Endpoint::DnsAnswers);
-        let mut answers = answers.map(|index| endpoints.swap_remove(index).1);
-        let inner = endpoints.into_iter().filter_map(|(endpoint, socket)| {
-            let role = match endpoint {
-                Endpoint::Egress => Role::Egress,
-                Endpoint::HostPort => Role::HostPort,
-                Endpoint::DnsQueries => Role::Dns { answers: answers.take()? },
-                Endpoint::Refusals => Role::Refusals,
-                _ => return None,
-            };
-            Some((role, socket))
-        });
-        let door = Arc::new(Mutex::new(inside));
-        let published = self.published.into_iter();
-        let outer = published.map(|(port, socket)| (Role::Publish(door.clone(), port), socket));
-        (self.network, inner.chain(outer).collect())
-    }
+fn assign_roles(
+    mut endpoints: Vec<(Endpoint, OwnedFd)>,
+    published: Vec<(u16, OwnedFd)>,
+    inside: Box<dyn Inside>,
+) -> Vec<(Role, OwnedFd)> {
+    let answers = endpoints.iter().position(|(endpoint, _)| *endpoint == Endpoint::DnsAnswers);
+    let mut answers = answers.map(|index| endpoints.swap_remove(index).1);
+    let inner = endpoints.into_iter().filter_map(|(endpoint, socket)| {
+        let role = match endpoint {
+            Endpoint::Egress => Role::Egress,
+            Endpoint::HostPort => Role::HostPort,
+            Endpoint::DnsQueries => Role::Dns { answers: answers.take()? },
+            Endpoint::Refusals => Role::Refusals,
+            _ => return None,
+        };
+        Some((role, socket))
+    });
+    let door = Arc::new(Mutex::new(inside));
+    let published = published.into_iter();
+    let outer = published.map(|(port, socket)| (Role::Publish(door.clone(), port), socket));
+    inner.chain(outer).collect()
 }
 
 /// Sleeps until a socket has work or the gateway is stopped. Returns whether there is work.

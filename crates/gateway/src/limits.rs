@@ -6,6 +6,8 @@ use std::time::Duration;
 pub const CONNECTIONS: usize = 1024;
 /// Names that get a placeholder through a wildcard. Those that a rule spells out always get one.
 pub const WILDCARD_NAMES: usize = 4096;
+/// Allow rules, and deny rules, that changes to a running gateway can lead to.
+pub const RULES: usize = 4096;
 /// DNS queries, and separately refused packets, that are handled in a second.
 pub const PACKETS_PER_SECOND: u32 = 5000;
 /// Upstream lookups in flight.
@@ -25,6 +27,8 @@ pub const NARROW_BYTES: usize = 128 * 1024;
 /// A TLS hello or an HTTP head.
 pub const HEAD_BYTES: usize = 64 * 1024;
 pub const HEADERS: usize = 128;
+/// The part of a request's target that an event has.
+pub const RECORDED_PATH_BYTES: usize = 2048;
 /// HTTP requests that await their response on one connection. The next is not read until then.
 pub const PIPELINED: usize = 64;
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
+use std::ops::RangeInclusive;
 
 use bulkhead_plan::Network;
-use bulkhead_plan::endpoint::Placeholders;
-use bulkhead_plan::host::{Host, HostName};
+use bulkhead_plan::endpoint::{OPEN_BLOCK, Placeholders};
+use bulkhead_plan::host::{Host, HostName, HostRule};
 
 use crate::limits;
 
@@ -27,16 +28,16 @@ impl Names {
         }
     }
 
-    /// The placeholder for an allowed name, unless the sandbox has used up its names.
-    pub fn assign(&mut self, name: &HostName) -> Option<Ipv4Addr> {
-        if let Some(address) = self.addresses.get(name) {
+    /// The placeholder for a name that `network` allows, unless the sandbox has used up its names.
+    pub fn assign(&mut self, name: &HostName, network: &Network) -> Option<Ipv4Addr> {
+        let block = self.block_for(name, network);
+        if let Some(address) = self.addresses.get(name).filter(|it| block.contains(*it)) {
             return Some(*address);
         }
         let through_wildcard = !self.layout.spells_out(name);
         if through_wildcard && self.through_wildcards == limits::WILDCARD_NAMES {
             return None;
         }
-        let block = &self.layout.block_of(name)?.addresses;
         let taken = self.names.range(block.clone()).next_back();
         let address = taken.map_or(*block.start(), |(last, _)| (last.to_bits() + 1).into());
         if !block.contains(&address) {
@@ -46,6 +47,19 @@ impl Names {
         self.addresses.insert(name.clone(), address);
         self.names.insert(address, name.clone());
         Some(address)
+    }
+
+    /// The name's own block, unless it is now allowed on a port that the kernel refuses there.
+    fn block_for(&self, name: &HostName, network: &Network) -> RangeInclusive<Ipv4Addr> {
+        let host = Host::Name(name.clone());
+        let rules = network.allow.iter().filter(|rule| rule.pattern.covers(&host));
+        let mut ports = rules.flat_map(HostRule::allowed_ports);
+        match self.layout.block_of(name) {
+            Some(block) if ports.all(|range| block.ports.contains(&range)) => {
+                block.addresses.clone()
+            }
+            _ => OPEN_BLOCK,
+        }
     }
 
     /// What the sandbox means by `address`. `Err` is an address of its own that stands for no name.

@@ -66,7 +66,7 @@ pub fn accept(
 ) -> Option<()> {
     let connection = Connection::open(shared, Kind::Publish, None, port)?;
     connection.address.set(Some(published));
-    connection.decide(Kind::Publish, Decision::allow(Reason::Published, None));
+    connection.decide(Kind::Publish, Decision::allow(Reason::Published, None)).then_some(())?;
     let door = door.clone();
     spawn_local(async move {
         let outcome = async {

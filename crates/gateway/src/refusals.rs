@@ -22,7 +22,7 @@ pub fn serve_datagram(shared: &Shared, socket: BorrowedFd) -> Result<(), Errno> 
     let mut message = [0; 1024];
     let length = match net::recv(socket, &mut message, RecvFlags::empty()) {
         Err(Errno::NOBUFS) => {
-            shared.sink.record(Event::new(Kind::Lost));
+            shared.note(Event::new(Kind::Lost));
             return Ok(());
         }
         other => other?.0,
@@ -39,7 +39,7 @@ pub fn serve_datagram(shared: &Shared, socket: BorrowedFd) -> Result<(), Errno> 
         Err(decision) => decision,
         Ok(_) => Decision::refuse(Reason::NotAllowed, None),
     });
-    shared.sink.record(event);
+    shared.note(event);
     Ok(())
 }
 

@@ -5,10 +5,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
-use bulkhead_plan::Network;
 use bulkhead_plan::event::{Decision, Event, Kind, Reason};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
@@ -22,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use crate::publish::{self, Door};
 use crate::shared::Shared;
 use crate::stream::{Stream, reset_on_close};
-use crate::{Sink, dns, egress, limits, refusals};
+use crate::{dns, egress, limits, refusals};
 
 /// More than any socket's queue holds, so that draining ends even if the sandbox still runs.
 const DRAINED_AT_MOST: usize = 16 * 1024;
@@ -40,8 +38,8 @@ pub enum Role {
 }
 
 /// Serves until `stop` is readable. On failure the sockets close, which refuses everything.
-pub fn run(network: Network, sockets: Vec<(Role, OwnedFd)>, stop: OwnedFd, sink: Arc<dyn Sink>) {
-    let shared = Rc::new(Shared::new(network, sink));
+pub fn run(shared: Shared, sockets: Vec<(Role, OwnedFd)>, stop: OwnedFd) {
+    let shared = Rc::new(shared);
     let mut builder = Builder::new_current_thread();
     builder.enable_all().max_blocking_threads(1);
     let outcome = builder.build_local(LocalOptions::default()).and_then(|runtime| {
@@ -53,7 +51,7 @@ pub fn run(network: Network, sockets: Vec<(Role, OwnedFd)>, stop: OwnedFd, sink:
     if let Err(error) = outcome {
         let mut event = Event::new(Kind::Lost);
         event.error = Some(error.to_string());
-        shared.sink.record(event);
+        shared.note(event);
     }
 }
 
@@ -163,7 +161,7 @@ impl Service {
         let published = matches!(self.role, Role::Publish(..));
         let mut event = Event::new(if published { Kind::Publish } else { Kind::Connect });
         event.decision = Some(Decision::refuse(Reason::TooManyConnections, None));
-        self.shared.sink.record(event);
+        self.shared.note(event);
     }
 }
 

@@ -1,27 +1,30 @@
 //! The state that a gateway's tasks share. They all run on one thread.
 
 use std::cell::{Cell, RefCell};
-use std::sync::Arc;
+use std::io;
+use std::sync::{Arc, RwLockReadGuard};
 
 use bulkhead_plan::Network;
+use bulkhead_plan::event::Event;
 use tokio::sync::{Notify, Semaphore};
 
+use crate::ask::Asker;
 use crate::decide::Rules;
 use crate::names::Names;
 use crate::pace::Pace;
 use crate::pipes::Pipes;
 use crate::resolve::Resolver;
-use crate::{Sink, limits};
+use crate::{Ask, Control, limits};
 
 pub struct Shared {
-    pub rules: Rules,
+    pub control: Control,
+    pub asker: Option<Asker>,
     pub names: RefCell<Names>,
     pub resolver: Resolver,
     pub pipes: Pipes,
     pub wide_flows: Semaphore,
     pub query_pace: Pace,
     pub refusal_pace: Pace,
-    pub sink: Arc<dyn Sink>,
     /// Connections ever accepted.
     pub accepted: Cell<u64>,
     /// Connections open now.
@@ -35,21 +38,41 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(network: Network, sink: Arc<dyn Sink>) -> Self {
+    pub fn new(control: Control, ask: Option<Arc<dyn Ask>>) -> Self {
         Self {
-            names: RefCell::new(Names::new(&network)),
-            rules: Rules::new(network),
+            names: RefCell::new(Names::new(control.planned())),
+            control,
+            asker: ask.map(Asker::new),
             resolver: Resolver::new(),
             pipes: Pipes::default(),
             query_pace: Pace::default(),
             refusal_pace: Pace::default(),
             wide_flows: Semaphore::new(limits::WIDE_FLOWS),
-            sink,
             accepted: Cell::new(0),
             open: Cell::new(0),
             uploading: Cell::new(0),
             uploads_done: Notify::new(),
             sent: Cell::new(0),
         }
+    }
+
+    /// The host rules as they are now. Never hold them across an `await`.
+    pub fn rules(&self) -> RwLockReadGuard<'_, Rules> {
+        self.control.rules()
+    }
+
+    /// The plan, for the parts of it that cannot change.
+    pub fn plan(&self) -> &Network {
+        self.control.planned()
+    }
+
+    /// Records what is about to happen. On an error it must not.
+    pub fn record(&self, event: Event) -> io::Result<()> {
+        self.control.sink().record(event)
+    }
+
+    /// Records a refusal or an end, which stands whether or not it can be recorded.
+    pub fn note(&self, event: Event) {
+        let _ = self.record(event);
     }
 }

@@ -6,8 +6,8 @@ use bulkhead_plan::Network;
 use bulkhead_plan::event::Event;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::Sink;
 use crate::shared::Shared;
+use crate::{Control, Sink};
 
 /// A network from rules that are separated by spaces. A deny rule starts with `!`.
 pub fn network(rules: &str) -> Network {
@@ -26,14 +26,15 @@ pub fn network(rules: &str) -> Network {
 pub struct Events(pub Mutex<Vec<Event>>);
 
 impl Sink for Events {
-    fn record(&self, event: Event) {
+    fn record(&self, event: Event) -> std::io::Result<()> {
         self.0.lock().unwrap().push(event);
+        Ok(())
     }
 }
 
 pub fn shared(rules: &str) -> (Shared, Arc<Events>) {
     let events = Arc::new(Events::default());
-    (Shared::new(network(rules), events.clone()), events)
+    (Shared::new(Control::new(network(rules), events.clone()), None), events)
 }
 
 /// The same cases on every run.

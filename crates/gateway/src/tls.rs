@@ -41,7 +41,9 @@ pub async fn check(
         return Ok(None);
     };
     let decision = same_name(dialled, claimed.as_ref());
-    if !connection.decide_on_claim(Kind::ServerName, claimed, decision) {
+    let mut event = connection.event(Kind::ServerName);
+    event.claimed = claimed;
+    if !connection.decide_on(event, decision) {
         inside.send(&UNRECOGNIZED_NAME).await?;
         return Ok(None);
     }

@@ -9,16 +9,23 @@ use serde::{Deserialize, Serialize};
 
 use crate::Network;
 use crate::host::{HostName, HostPattern, HostRule};
+use crate::network::Unlisted;
 
 /// The sandbox's own address. It is in the benchmarking range, which no real host uses.
 pub const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 /// The name server in the sandbox's `resolv.conf`.
 pub const RESOLVER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 53);
 
-/// 198.18.0.0/15 is cut into 16 blocks. The first holds the two addresses above.
+/// 198.18.0.0/15 is cut into 16 blocks. The first holds the two addresses above, and the
+/// last is [`OPEN_BLOCK`].
 const FIRST_BLOCK: u32 = Ipv4Addr::new(198, 18, 32, 0).to_bits();
 const BLOCK_SIZE: u32 = 8192;
-const BLOCKS: usize = 15;
+const BLOCKS: usize = 14;
+
+/// Placeholders for names that the plan did not foresee. A tier hands the gateway their
+/// connections on every port.
+pub const OPEN_BLOCK: RangeInclusive<Ipv4Addr> =
+    Ipv4Addr::new(198, 19, 224, 0)..=Ipv4Addr::new(198, 19, 255, 255);
 
 /// The role of one socket that was opened in the sandbox's network namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +59,18 @@ pub fn host_listeners(network: &Network) -> BTreeSet<SocketAddr> {
         }
     }
     listeners
+}
+
+/// Whether a sandbox that was set up for `network` sends the gateway all that `rule` allows.
+/// Loopback is a matter of [`host_listeners`].
+pub fn steers(network: &Network, rule: &HostRule) -> bool {
+    let HostPattern::Addresses(net) = &rule.pattern else { return true };
+    let covers = |wider: &HostRule, (first, last): (u16, u16)| {
+        matches!(&wider.pattern, HostPattern::Addresses(wider) if wider.contains(net))
+            && wider.allowed_ports().iter().any(|range| range.0 <= first && last <= range.1)
+    };
+    let planned = |ports| network.allow.iter().any(|wider| covers(wider, ports));
+    network.unlisted != Unlisted::Refuse || rule.allowed_ports().into_iter().all(planned)
 }
 
 fn loopback_port(rule: &HostRule) -> Option<SocketAddr> {
@@ -173,7 +192,7 @@ mod tests {
     fn the_last_block_takes_all_further_port_sets() {
         let layout = Placeholders::new(&allowing((1..=40).map(|n| format!("h{n}.test:{n}"))));
         let last = layout.blocks().last().unwrap();
-        assert_eq!(*last.addresses.end(), Ipv4Addr::new(198, 19, 255, 255));
+        assert_eq!(*last.addresses.end(), Ipv4Addr::new(198, 19, 223, 255));
         assert!((1..=40).all(|n| ports(&layout, &format!("h{n}.test")).unwrap().contains(&n)));
     }
 

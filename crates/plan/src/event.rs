@@ -31,6 +31,24 @@ pub struct Event {
     /// The host that a TLS hello or an HTTP request named.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claimed: Option<Host>,
+    /// An HTTP request's method.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    /// Its path and query, cut at 2 KiB. Query values are left out unless the plan asks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// A piece of its body, with bytes that are not UTF-8 replaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<String>,
+    /// The name of a secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
+    /// Where its handle stood, such as `header x-api-key`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub place: Option<String>,
+    /// What changed in the rules, such as `deny example.com`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub change: Option<String>,
     /// What was decided.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decision: Option<Decision>,
@@ -56,6 +74,12 @@ impl Event {
             address: None,
             record: None,
             claimed: None,
+            method: None,
+            path: None,
+            body: None,
+            secret: None,
+            place: None,
+            change: None,
             decision: None,
             sent: None,
             received: None,
@@ -77,8 +101,14 @@ pub enum Kind {
     Address,
     /// The server name of a TLS hello.
     ServerName,
-    /// The host of a plain HTTP request.
+    /// An HTTP request that the gateway can see.
     Request,
+    /// A piece of the start of a request's body, where the plan asks for those.
+    Body,
+    /// A secret's handle: its value is sent, or is withheld.
+    Secret,
+    /// A change to the rules of a running sandbox.
+    Change,
     /// A UDP datagram.
     Datagram,
     /// A connection from the host to a published port.
@@ -167,6 +197,34 @@ pub enum Reason {
     TooManyConnections,
     /// The sandbox has looked up too many names.
     TooManyNames,
+    /// No rule covers it, and the plan lets such destinations through or asks about them.
+    Unlisted,
+    /// Someone outside was asked.
+    Answered,
+    /// The sandbox has reached a private host, and this is not among what stays allowed.
+    Tightened,
+    /// A request rule allows or denies it.
+    RequestRule,
+    /// The host has request rules, and none allows it.
+    NoRequestRule,
+    /// Servers differ on what its path means.
+    BadPath,
+    /// The server's certificate could not be verified.
+    BadCertificate,
+    /// The handle is where its secret belongs.
+    Bound,
+    /// The handle is somewhere else, so it is passed on as it is.
+    Misplaced,
+    /// The secret was removed, or cannot be read.
+    Revoked,
+    /// The handle's time is over.
+    Expired,
+    /// The handle's requests are used up.
+    BudgetSpent,
+    /// The handle is used faster than its rate.
+    RateLimited,
+    /// The value cannot be put into this request.
+    Unusable,
 }
 
 impl fmt::Display for Reason {
@@ -196,6 +254,20 @@ impl fmt::Display for Reason {
             Self::Udp => "UDP is not carried",
             Self::TooManyConnections => "too many open connections",
             Self::TooManyNames => "too many names looked up",
+            Self::Unlisted => "unlisted hosts are open",
+            Self::Answered => "decided at the prompt",
+            Self::Tightened => "closed since the sandbox reached a private host",
+            Self::RequestRule => "a request rule matches it",
+            Self::NoRequestRule => "no request rule allows it",
+            Self::BadPath => "its path can be read in two ways",
+            Self::BadCertificate => "the server's certificate cannot be verified",
+            Self::Bound => "the secret is bound to this host",
+            Self::Misplaced => "its handle was not swapped there",
+            Self::Revoked => "the secret was revoked",
+            Self::Expired => "the secret's handle has expired",
+            Self::BudgetSpent => "the secret's budget of requests is spent",
+            Self::RateLimited => "the secret is used faster than its rate",
+            Self::Unusable => "the secret cannot be used in this request",
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Host names and host rules. Every name is normalised here and nowhere else.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use idna::AsciiDenyList;
@@ -100,6 +100,18 @@ pub enum Host {
     Name(HostName),
     /// An address.
     Address(IpAddr),
+}
+
+impl Host {
+    /// Gives `localhost` and `::1` as `127.0.0.1`, since a host port answers to all three.
+    #[must_use]
+    pub fn one_localhost(self) -> Self {
+        let is_localhost = match &self {
+            Self::Name(name) => name.as_str() == "localhost",
+            Self::Address(address) => *address == Ipv6Addr::LOCALHOST,
+        };
+        if is_localhost { Self::Address(Ipv4Addr::LOCALHOST.into()) } else { self }
+    }
 }
 
 impl FromStr for Host {
@@ -203,6 +215,15 @@ pub struct HostRule {
 }
 
 impl HostRule {
+    /// The rule for one host and one port.
+    pub fn exactly(host: &Host, port: u16) -> Self {
+        let pattern = match host {
+            Host::Name(name) => HostPattern::Name(name.clone()),
+            Host::Address(address) => HostPattern::Addresses((*address).into()),
+        };
+        Self { pattern, ports: Some((port, port)) }
+    }
+
     /// The inclusive port ranges that this opens as an allow rule.
     pub fn allowed_ports(&self) -> Vec<(u16, u16)> {
         self.ports.map_or_else(|| vec![(80, 80), (443, 443)], |range| vec![range])

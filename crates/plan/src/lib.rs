@@ -10,6 +10,8 @@ pub mod limits;
 pub mod network;
 mod plan;
 pub mod report;
+pub mod request;
+pub mod secret;
 pub mod text;
 
 pub use limits::Limits;

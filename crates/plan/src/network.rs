@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::host::{HostName, HostRule};
+use crate::host::{Host, HostName, HostRule};
+use crate::request::RequestRule;
+use crate::secret::Secret;
 
 /// What a sandbox may reach, and what may reach it. The default is nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +25,62 @@ pub struct Network {
     pub publish: Vec<Publish>,
     /// Ports on the host's loopback that appear on the sandbox's loopback.
     pub host_ports: Vec<u16>,
+    /// What becomes of a destination that no rule covers.
+    pub unlisted: Unlisted,
+    /// Rules for HTTP requests. They grant no connection: their hosts are in `allow` too.
+    pub rules: Vec<RequestRule>,
+    /// Secrets that the sandbox may use. Their hosts are in `allow` too.
+    pub secrets: Vec<Secret>,
+    /// Whether every name is inspected on ports 80 and 443, and not only those that need it.
+    pub inspect_all: bool,
+    /// Whether the proxy in the caller's environment is passed over.
+    pub ignore_proxy: bool,
+    /// Destinations whose data must stay in. Without a port, every port.
+    pub private: Vec<HostRule>,
+    /// What stays allowed, besides `private`, once the sandbox has connected to one of those.
+    pub after_private: Vec<HostRule>,
+    /// Whether events have the values of query parameters.
+    pub record_queries: bool,
+    /// Whether events have the start of each visible request's body.
+    pub record_bodies: bool,
+}
+
+impl Network {
+    /// The request rules for a destination.
+    pub fn rules_for(&self, host: &Host, port: u16) -> impl Iterator<Item = &RequestRule> {
+        self.rules.iter().filter(move |rule| rule.host.allows(host, port))
+    }
+
+    /// The secrets that are bound to a destination.
+    pub fn secrets_for(&self, host: &Host, port: u16) -> impl Iterator<Item = &Secret> {
+        self.secrets.iter().filter(move |it| it.hosts.iter().any(|rule| rule.allows(host, port)))
+    }
+
+    /// Whether the gateway opens the TLS to a destination.
+    pub fn inspects(&self, host: &Host, port: u16) -> bool {
+        (self.inspect_all && matches!((host, port), (Host::Name(_), 80 | 443)))
+            || self.rules_for(host, port).next().is_some()
+            || self.secrets_for(host, port).next().is_some()
+    }
+
+    /// Whether it does so for any destination.
+    pub fn inspects_any(&self) -> bool {
+        self.inspect_all || !self.rules.is_empty() || !self.secrets.is_empty()
+    }
+}
+
+/// What becomes of a destination that neither an allow rule nor a deny rule covers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Unlisted {
+    /// It is refused.
+    #[default]
+    Refuse,
+    /// It is allowed on any port, if its address is public.
+    AllowPublic,
+    /// Its connection waits for an answer from outside.
+    Ask,
 }
 
 /// `--resolve HOST:PORT=ADDR:PORT`.

@@ -75,7 +75,10 @@ impl Judge<'_> {
         loop {
             match request::parse(pending, self.dialled) {
                 Ok(Some(request)) => {
-                    self.connection.decide(Kind::Request, Decision::allow(Reason::SameName, None));
+                    let event = self.connection.request(&request.method, &request.target);
+                    if !self.connection.decide_on(event, Decision::allow(Reason::SameName, None)) {
+                        return Err(refused());
+                    }
                     return Ok(Some(Ok(request)));
                 }
                 Err(refusal) => return Ok(Some(Err(self.refuse(refusal)))),
@@ -92,7 +95,9 @@ impl Judge<'_> {
             None if reason == Reason::NoName => "it has no Host header".into(),
             None => reason.to_string(),
         };
-        self.connection.decide_on_claim(Kind::Request, claimed, Decision::refuse(reason, None));
+        let mut event = self.connection.event(Kind::Request);
+        event.claimed = claimed;
+        self.connection.decide_on(event, Decision::refuse(reason, None));
         let text = format!("Bulkhead refused this request to {}:80: {why}.\n", self.dialled);
         let head = "HTTP/1.1 403 Forbidden\r\nContent-Type: text/plain\r\nConnection: close";
         format!("{head}\r\nContent-Length: {}\r\n\r\n{text}", text.len()).into_bytes()
@@ -108,7 +113,8 @@ async fn pass_requests(
     loop {
         let (switched, switch) = request.wants_websocket.then(oneshot::channel).unzip();
         // This fails when responses are no longer followed, and then none can switch protocols.
-        let _ = owed.send(Turn::Response { answers_head: request.is_head, switched }).await;
+        let _ =
+            owed.send(Turn::Response { answers_head: request.method == "HEAD", switched }).await;
         let head_length = request.head.len();
         flow.pending.splice(..request.length, request.head);
         match pass_message(&mut flow, head_length, request.body).await? {

@@ -15,8 +15,8 @@ pub struct Request {
     /// The head to send on. It is written anew, so the server sees just what was judged.
     pub head: Vec<u8>,
     pub body: Body,
-    /// Whether the method is `HEAD`, whose response has no body.
-    pub is_head: bool,
+    pub method: String,
+    pub target: String,
     pub wants_websocket: bool,
 }
 
@@ -57,8 +57,7 @@ pub fn parse(bytes: &[u8], dialled: &Host) -> Result<Option<Request>, Refusal> {
         return Err(Reason::Tunnel.into());
     }
     // Servers differ on whether `head` gets a body, and the responses would be miscounted.
-    let is_head = method.eq_ignore_ascii_case("HEAD");
-    if is_head && method != "HEAD" {
+    if method.eq_ignore_ascii_case("HEAD") && method != "HEAD" {
         return Err(Ambiguous.into());
     }
     check_authority(only(headers, "host")?.ok_or(Reason::NoName)?, dialled)?;
@@ -83,7 +82,8 @@ pub fn parse(bytes: &[u8], dialled: &Host) -> Result<Option<Request>, Refusal> {
         }
     }
     parts.push(b"\r\n");
-    Ok(Some(Request { length, head: parts.concat(), body, is_head, wants_websocket }))
+    let (head, method, target) = (parts.concat(), method.to_owned(), target.to_owned());
+    Ok(Some(Request { length, head, body, method, target, wants_websocket }))
 }
 
 /// A server prefers the host in an absolute target to the `Host` header.

@@ -16,6 +16,7 @@ use std::os::fd::OwnedFd;
 
 use bulkhead_plan::Network;
 use bulkhead_plan::endpoint::{self, Endpoint};
+use bulkhead_plan::network::Unlisted;
 
 /// The most allow rules in a plan. Each new connection is compared with them in turn.
 const MAX_RULES: usize = 4096;
@@ -72,7 +73,7 @@ pub fn configure(network: &Network) -> Result<Vec<(Endpoint, OwnedFd)>, Error> {
     let tables = [ipv4].into_iter().chain(ipv6).map(|gateway| rules::table(network, gateway));
     let refusals = match nftables::install(tables) {
         Ok(socket) => Some(socket),
-        Err(_) if network.allow.is_empty() => None,
+        Err(_) if network.allow.is_empty() && network.unlisted == Unlisted::Refuse => None,
         Err(error) => return Err(Error::Nftables(error)),
     };
     routes::install(refusals.is_some(), ipv6.is_some()).map_err(Error::Loopback)?;

@@ -6,8 +6,9 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use bulkhead_plan::Network;
-use bulkhead_plan::endpoint::{OWN_ADDRESS, Placeholders, RESOLVER};
+use bulkhead_plan::endpoint::{OPEN_BLOCK, OWN_ADDRESS, Placeholders, RESOLVER};
 use bulkhead_plan::host::HostPattern;
+use bulkhead_plan::network::Unlisted;
 
 const TCP: u8 = 6;
 
@@ -41,9 +42,9 @@ pub struct Table {
     pub prerouting: Vec<Vec<Step>>,
 }
 
-/// Whether an allow rule has IPv6 addresses beyond loopback.
+/// Whether the plan may allow IPv6 addresses beyond loopback.
 pub fn names_ipv6(network: &Network) -> bool {
-    address_rules(network, true).next().is_some()
+    network.unlisted != Unlisted::Refuse || address_rules(network, true).next().is_some()
 }
 
 /// The rules for the family of `gateway`, which is where the gateway's sockets are bound.
@@ -63,12 +64,16 @@ pub fn table(network: &Network, gateway: SocketAddr) -> Table {
     let mut output = stays_inside.clone();
     if !ipv6 {
         output.push(vec![only(RESOLVER.into()), Port(53, 53), Accept]);
+        let open = To((*OPEN_BLOCK.start()).into(), (*OPEN_BLOCK.end()).into());
+        output.push(vec![open, Protocol(TCP), Accept]);
         for block in Placeholders::new(network).blocks() {
             let to = To((*block.addresses.start()).into(), (*block.addresses.end()).into());
             allowed.extend(block.ports.iter().map(|&(first, last)| (to, Port(first, last))));
         }
     }
-    if !allowed.is_empty() {
+    if network.unlisted != Unlisted::Refuse {
+        output.push(vec![Protocol(TCP), Accept]);
+    } else if !allowed.is_empty() {
         // Only the first segment of a connection pays for the list.
         output.push(vec![Protocol(TCP), NotSyn, Accept]);
     }
