@@ -3,6 +3,7 @@
 pub mod init;
 pub mod policy;
 pub mod run;
+pub mod secret;
 pub mod trust;
 
 use std::ffi::OsString;
