@@ -1,0 +1,58 @@
+//! Turns a plan and the facts of this host into what a sandbox sees: its files and variables.
+
+mod authorities;
+mod grants;
+mod hide;
+mod sockets;
+mod system;
+mod toolchains;
+mod view;
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use bulkhead_plan::Plan;
+
+pub use self::authorities::{read_authorities, trust};
+pub use self::view::View;
+use crate::error::Result;
+use crate::watch::Watch;
+use crate::{git, paths};
+
+/// What [`survey`] found.
+pub struct Survey {
+    pub view: View,
+    /// Where commands start.
+    pub folder: PathBuf,
+    pub watch: Watch,
+}
+
+/// `sockets_guarded` says that the kernel itself keeps the sandbox from the host's Unix sockets.
+pub fn survey(plan: &Plan, sockets_guarded: bool) -> Result<Survey> {
+    let callers_home = paths::from_variable("HOME").and_then(paths::real);
+    let callers_home = callers_home.as_deref();
+    let mut view = View::new(plan.limits.tmpfs_bytes());
+
+    let workspace = grants::add(&mut view, plan, callers_home)?;
+    let repository = workspace.as_ref().and_then(|it| git::share(&mut view, &it.path, it.access));
+    let watch = Watch::begin(view.writable());
+    system::add(&mut view);
+    toolchains::add(&mut view, plan.toolchains, callers_home);
+
+    grants::guard_state(&mut view)?;
+    sockets::guard(&mut view, callers_home, sockets_guarded)?;
+    let workspace = workspace.map(|workspace| workspace.path);
+    let hidden = hide::add(&mut view, plan, workspace.as_deref())?;
+    git::configure(&mut view, callers_home, repository.as_deref(), &hidden);
+
+    let here = |workspace: &PathBuf| env::current_dir().ok().filter(|it| it.starts_with(workspace));
+    let folder = match workspace {
+        Some(workspace) => here(&workspace).filter(|it| view.shows(it)).unwrap_or(workspace),
+        None => view.home().to_owned(),
+    };
+    Ok(Survey { view, folder, watch })
+}
+
+fn is_folder(path: &std::path::Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|found| found.is_dir())
+}

@@ -1,0 +1,127 @@
+//! The default root: the host's system folders, a generated `/etc`, and the scratch folders.
+
+use std::fs;
+use std::path::Path;
+
+use bulkhead_jail::layout::{HOSTNAME, Node};
+use bulkhead_jail::{GID, UID};
+use bulkhead_plan::endpoint::RESOLVER;
+
+use super::View;
+use crate::paths;
+
+const USER: &str = "user";
+const SYSTEM_FOLDERS: [&str; 6] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"];
+
+/// What programs need from the host's `/etc`. None of it names the host or holds a credential.
+/// A `*` ends a prefix; after a `:` come the only entries that are taken from a folder.
+const FROM_ETC: &[&str] = &[
+    "ImageMagick-*",
+    "R",
+    "alternatives",
+    "ca-certificates:extracted",
+    "chromium.d",
+    "crypto-policies",
+    "debian_version",
+    "firefox-esr",
+    "fonts",
+    "groff",
+    "inputrc",
+    "java",
+    "java-*",
+    "ld.so.cache",
+    "localtime",
+    "manpath.config",
+    "maven:m2.conf logging",
+    "mime.types",
+    "mono",
+    "os-release",
+    "php",
+    "pki:ca-trust java tls/certs tls/cert.pem tls/openssl.cnf",
+    "protocols",
+    "services",
+    "ssl:certs cert.pem ca-bundle.pem openssl.cnf",
+    "texmf",
+];
+
+pub fn add(view: &mut View) {
+    for folder in SYSTEM_FOLDERS {
+        match fs::read_link(folder) {
+            Ok(target) => view.add(folder, Node::Link(target)),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+            Err(_) => view.add_system_folder(folder),
+        }
+    }
+    // Runtimes count cores here.
+    let cores = Path::new("/sys/devices/system/cpu");
+    view.add("/sys", Node::Folder);
+    if cores.exists() {
+        view.add(cores, Node::HostFolder(cores.into()));
+    }
+    borrow_etc(view);
+    generate_etc(view);
+
+    let home = view.home();
+    view.add("/var/run", Node::Link("/run".into()));
+    for (folder, mode) in [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/dev/shm", 0o1777), ("/run", 0o755)] {
+        view.scratch(folder, mode);
+    }
+    view.scratch(home, 0o700);
+    view.set("HOME", home);
+    view.set("USER", USER);
+    view.set("LOGNAME", USER);
+    view.set("LANG", "C.UTF-8");
+}
+
+fn borrow_etc(view: &mut View) {
+    let etc = Path::new("/etc");
+    for entry in paths::list(etc).unwrap_or_default() {
+        let Some(name) = entry.name.to_str() else { continue };
+        let parts = FROM_ETC.iter().find_map(|rule| match rule.strip_suffix('*') {
+            Some(prefix) => name.starts_with(prefix).then_some(""),
+            None => rule.strip_prefix(name).filter(|rest| rest.is_empty() || rest.starts_with(':')),
+        });
+        match parts.map(|parts| parts.strip_prefix(':')) {
+            None => {}
+            Some(None) => borrow(view, &etc.join(name), entry.kind),
+            Some(Some(parts)) => {
+                for path in parts.split(' ').map(|part| etc.join(name).join(part)) {
+                    if let Ok(found) = fs::symlink_metadata(&path) {
+                        borrow(view, &path, found.file_type());
+                    }
+                }
+            }
+        }
+    }
+    if fs::exists("/etc/maven").is_ok_and(|exists| exists) {
+        view.add_file("/etc/maven/settings.xml", "<settings/>\n");
+    }
+}
+
+fn borrow(view: &mut View, path: &Path, kind: fs::FileType) {
+    if kind.is_dir() {
+        view.add_system_folder(path);
+    } else if kind.is_file() {
+        view.add(path, Node::HostFile(path.into()));
+    } else if let Ok(target) = fs::read_link(path) {
+        view.add(path, Node::Link(target));
+    }
+}
+
+fn generate_etc(view: &mut View) {
+    // The host's other users all appear as `nobody`.
+    let passwd = format!(
+        "root:x:0:0:root:/root:/usr/sbin/nologin\n\
+         {USER}:x:{UID}:{GID}:{USER}:{}:/bin/sh\n\
+         nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n",
+        view.home().display()
+    );
+    view.add_file("/etc/passwd", passwd);
+    view.add_file("/etc/group", format!("root:x:0:\n{USER}:x:{GID}:\nnogroup:x:65534:\n"));
+    view.add_file("/etc/hostname", format!("{HOSTNAME}\n"));
+    let hosts = format!("127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 {HOSTNAME}\n");
+    view.add_file("/etc/hosts", hosts);
+    view.add_file("/etc/resolv.conf", format!("nameserver {RESOLVER}\n"));
+    view.add_file("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
+    view.add("/etc/mtab", Node::Link("/proc/self/mounts".into()));
+}
