@@ -5,6 +5,7 @@ mod error;
 mod flags;
 mod load;
 mod output;
+mod report;
 mod show;
 mod trust;
 
@@ -21,6 +22,7 @@ const COMMANDS: &[Entry] = &[
 ];
 
 fn main() -> ExitCode {
+    bulkhead_runtime::launch_if_asked();
     commands::dispatch(COMMANDS, std::env::args_os().collect()).unwrap_or_else(|error| {
         output::say(error);
         ExitCode::from(bulkhead_plan::report::Exit::SETUP_FAILED.code)

@@ -18,9 +18,14 @@ pub fn print(text: impl Display) -> Result<(), Error> {
     }
 }
 
-/// Writes JSON to stdout. All but printable ASCII is escaped, since JSON itself lets through
-/// characters that a terminal acts on.
+/// Writes JSON to stdout.
 pub fn print_json(value: &serde_json::Value) -> Result<(), Error> {
+    print(json_text(value))
+}
+
+/// JSON with all but printable ASCII escaped, since JSON itself lets through characters that a
+/// terminal acts on.
+pub fn json_text(value: &serde_json::Value) -> String {
     let mut text = String::new();
     for unit in format!("{value:#}").encode_utf16() {
         match u8::try_from(unit) {
@@ -28,7 +33,7 @@ pub fn print_json(value: &serde_json::Value) -> Result<(), Error> {
             _ => text += &format!("\\u{unit:04x}"),
         }
     }
-    print(text)
+    text
 }
 
 /// Writes `bulkhead: message` to stderr, in one piece so that it is not interleaved.

@@ -37,14 +37,18 @@ impl Processes {
             self.cgroups.lift_quota();
         }
     }
+
+    fn kill_and_wait(&mut self) {
+        self.kill();
+        if let Some(init) = self.init.take() {
+            _ = retry_on_intr(|| waitid(WaitId::PidFd(init.pidfd.as_fd()), WaitIdOptions::EXITED));
+        }
+    }
 }
 
 impl Drop for Processes {
     fn drop(&mut self) {
-        self.kill();
-        if let Some(init) = &self.init {
-            _ = retry_on_intr(|| waitid(WaitId::PidFd(init.pidfd.as_fd()), WaitIdOptions::EXITED));
-        }
+        self.kill_and_wait();
     }
 }
 
@@ -169,6 +173,11 @@ impl Jail {
     /// Asks init to kill everything. [`Notice::Down`] follows.
     pub fn shut_down(&self) -> Result<()> {
         send(&self.channel, &Request::Shutdown, &[])
+    }
+
+    /// Kills init, and waits until the kernel has ended all other processes with it.
+    pub fn kill(&mut self) {
+        self.processes.kill_and_wait();
     }
 
     /// Lets a sandbox that is being taken down exit at full speed.

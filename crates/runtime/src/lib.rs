@@ -1,5 +1,33 @@
 //! Runs commands in Bulkhead sandboxes.
+//!
+//! ```no_run
+//! use bulkhead_plan::{Plan, Profile};
+//! use bulkhead_runtime::{Command, Sandbox};
+//!
+//! fn main() -> Result<(), bulkhead_runtime::Error> {
+//!     bulkhead_runtime::launch_if_asked();
+//!     let mut sandbox = Sandbox::start(&Plan::new(Profile::Agent))?;
+//!     let exit = sandbox.run(Command::new(["python3", "-c", "print(6 * 7)"]))?;
+//!     println!("{} after {} ms", exit.code, sandbox.finish()?.usage.wall_ms);
+//!     Ok(())
+//! }
+//! ```
 
+mod attach;
+mod command;
+mod error;
+mod files;
+mod git;
 mod home;
+mod layers;
+mod network;
+mod outcome;
+mod paths;
+mod sandbox;
+mod watch;
 
+pub use bulkhead_jail::{Launcher, launch_if_asked};
+pub use command::{Command, Stdio};
+pub use error::Error;
 pub use home::Home;
+pub use sandbox::{Options, Sandbox};

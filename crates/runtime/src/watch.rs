@@ -117,7 +117,8 @@ impl Watch {
     fn remember_git(&mut self, folder: &Path, top: &Path) {
         for file in GIT_SETTINGS.map(|name| folder.join(name)) {
             let settings = config::read(&file);
-            let named = settings.iter().filter(|it| ["core.hookspath", "include.path"].contains(&&*it.key));
+            let named =
+                settings.iter().filter(|it| ["core.hookspath", "include.path"].contains(&&*it.key));
             let base = |it: &Setting| if it.key == "include.path" { folder } else { top };
             self.extra.extend(named.map(|it| base(it).join(&it.value)));
             self.settings.insert(file, settings);
@@ -159,7 +160,11 @@ impl Watch {
                     if ours || entry.is(".git") {
                         changed.extend(candidates(&folder, entry));
                     }
-                    if !is_git || entry.is("modules") || entry.is("worktrees") || !folder.ends_with(".git") {
+                    if !is_git
+                        || entry.is("modules")
+                        || entry.is("worktrees")
+                        || !folder.ends_with(".git")
+                    {
                         walk.enter(&folder, entry);
                     }
                 }
@@ -174,8 +179,13 @@ impl Watch {
         match self.stamps.get(path) {
             Some(before) => *before != now && now[0].is_some(),
             // Every such file near the top was recorded, so this one is new or was moved here.
-            None if self.roots.iter().any(|root| path.parent().and_then(Path::parent) == Some(root)
-                && path.parent().is_some_and(is_watched_folder)) => true,
+            None if self.roots.iter().any(|root| {
+                path.parent().and_then(Path::parent) == Some(root)
+                    && path.parent().is_some_and(is_watched_folder)
+            }) =>
+            {
+                true
+            }
             None => now.iter().flatten().any(|(_, time)| *time >= self.start),
         }
     }
@@ -194,7 +204,12 @@ impl Watch {
         GIT_SETTINGS.map(|name| folder.join(name)).into_iter().filter(risky).collect()
     }
 
-    fn is_harmless(&self, Setting { key, value }: &Setting, before: &[Setting], folder: &Path) -> bool {
+    fn is_harmless(
+        &self,
+        Setting { key, value }: &Setting,
+        before: &[Setting],
+        folder: &Path,
+    ) -> bool {
         if key == "core.worktree" {
             let top = paths::real_or_future(&folder.join(value));
             return self.roots.iter().any(|root| top.starts_with(root));
@@ -202,7 +217,8 @@ impl Watch {
         let (section, name) = (key.split('.').next(), key.rsplit('.').next().unwrap_or_default());
         // A remote that changes its address would take the user's next push elsewhere.
         let redirects = name == "url" && before.iter().any(|it| it.key == *key);
-        !redirects && HARMLESS.iter().any(|(it, names)| section == Some(it) && names.contains(&name))
+        !redirects
+            && HARMLESS.iter().any(|(it, names)| section == Some(it) && names.contains(&name))
     }
 }
 
@@ -237,9 +253,11 @@ fn candidates(folder: &Path, entry: &Entry) -> Vec<PathBuf> {
     match FOLDERS.iter().find(|(name, _)| entry.is(name)) {
         None => Vec::new(),
         Some((_, [])) => files_in(&path()),
-        Some((_, names)) => {
-            names.iter().map(|name| path().join(name)).filter(|it| it.symlink_metadata().is_ok()).collect()
-        }
+        Some((_, names)) => names
+            .iter()
+            .map(|name| path().join(name))
+            .filter(|it| it.symlink_metadata().is_ok())
+            .collect(),
     }
 }
 

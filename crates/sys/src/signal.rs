@@ -110,11 +110,16 @@ pub fn reset_actions() {
     }
 }
 
-/// Lets a pending or new `signal` take its action now, though it is blocked. For a stop signal,
-/// this returns once the process is continued.
+/// Raises `signal`, and lets it act as [`let_through`] does.
 pub fn deliver(signal: Signal) {
     // SAFETY: raising a signal has no memory effect of its own.
     unsafe { libc::raise(signal.as_raw()) };
+    let_through(signal);
+}
+
+/// Lets a pending `signal` take its action now, though it is blocked. For a stop signal, this
+/// returns once the process is continued.
+pub fn let_through(signal: Signal) {
     Signals::of([signal]).change_mask(libc::SIG_UNBLOCK).restore();
 }
 

@@ -70,16 +70,19 @@ pub fn trust(view: &mut View, added: &[CertificateDer<'_>]) {
         return;
     }
     let system = SYSTEM_BUNDLES.into_iter().find_map(paths::real);
-    let mut bundle = system.as_ref().and_then(|it| paths::read(it, MAX_BYTES).ok()).unwrap_or_default();
+    let mut bundle =
+        system.as_ref().and_then(|it| paths::read(it, MAX_BYTES).ok()).unwrap_or_default();
     let pem: String = added.iter().map(|certificate| to_pem(certificate)).collect();
     bundle.extend(b"\n".iter().chain(pem.as_bytes()));
 
     let beside_java = |bin: PathBuf| bin.join("../lib/security/cacerts");
     let path = view.env.get("PATH").cloned().unwrap_or_default();
-    let stores = std::env::split_paths(&path).map(beside_java).chain(JAVA_STORES.map(PathBuf::from));
+    let stores =
+        std::env::split_paths(&path).map(beside_java).chain(JAVA_STORES.map(PathBuf::from));
     let stores: Vec<_> = stores.filter_map(paths::real).collect();
     if !stores.is_empty() {
-        let store = stand_in(java_store(CertificateDer::pem_slice_iter(&bundle).flatten().collect()));
+        let store =
+            stand_in(java_store(CertificateDer::pem_slice_iter(&bundle).flatten().collect()));
         stores.iter().for_each(|path| view.protect(path, &store));
     }
     if let Some(system) = system {
@@ -122,7 +125,8 @@ fn java_store(certificates: Vec<CertificateDer<'_>>) -> Vec<u8> {
         store.extend_from_slice(certificate);
     }
     let password: Vec<_> = "changeit".encode_utf16().flat_map(u16::to_be_bytes).collect();
-    let digest = Sha1::new().chain_update(password).chain_update("Mighty Aphrodite").chain_update(&store);
+    let digest =
+        Sha1::new().chain_update(password).chain_update("Mighty Aphrodite").chain_update(&store);
     store.extend(digest.finalize());
     store
 }

@@ -66,7 +66,8 @@ fn project(workspace: &Workspace, callers_home: Option<&Path>) -> Result<Project
         return Err(Error::Refused(format!("the workspace {} is not a folder", shown(&path))));
     }
     let listed = listed_home();
-    let mut homes = [Some(Path::new("/home")), callers_home, listed.as_deref()].into_iter().flatten();
+    let mut homes =
+        [Some(Path::new("/home")), callers_home, listed.as_deref()].into_iter().flatten();
     if !workspace.allow_broad && homes.any(|home| home.starts_with(&path)) {
         return Err(Error::Refused(format!(
             "the workspace {} holds a whole home folder, with its keys; run from a project folder, \
@@ -106,7 +107,10 @@ fn grant(view: &mut View, source: &Path, target: &Path, access: Access) -> Resul
     let root = Path::new("/");
     if source == root {
         let entries = paths::list(root).step_on("list", root)?;
-        for entry in entries.iter().filter(|it| it.kind.is_dir() && !OWN_FOLDERS.map(OsStr::new).contains(&&*it.name)) {
+        for entry in entries
+            .iter()
+            .filter(|it| it.kind.is_dir() && !OWN_FOLDERS.map(OsStr::new).contains(&&*it.name))
+        {
             view.grant(&root.join(&entry.name), &target.join(&entry.name), access);
         }
         return Ok(());

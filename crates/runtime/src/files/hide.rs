@@ -38,14 +38,22 @@ impl Pattern {
         let glob = GlobBuilder::new(body.trim_start_matches('/'))
             .literal_separator(true)
             .build()
-            .map_err(|error| Error::Refused(format!("cannot hide {}", Printable(&error.to_string()))))?;
+            .map_err(|error| {
+            Error::Refused(format!("cannot hide {}", Printable(&error.to_string())))
+        })?;
         let bounded = anchored && !body.contains("**");
         let depth = if bounded { body.split('/').count() } else { usize::MAX };
-        Ok(Self { glob: glob.compile_matcher(), anchored, folders_only: text.ends_with('/'), depth })
+        Ok(Self {
+            glob: glob.compile_matcher(),
+            anchored,
+            folders_only: text.ends_with('/'),
+            depth,
+        })
     }
 
     fn matches(&self, path: &Path, name: &Path, is_folder: impl Fn() -> bool) -> bool {
-        self.glob.is_match(if self.anchored { path } else { name }) && (!self.folders_only || is_folder())
+        self.glob.is_match(if self.anchored { path } else { name })
+            && (!self.folders_only || is_folder())
     }
 }
 
@@ -56,7 +64,8 @@ pub fn add(view: &mut View, plan: &Plan, workspace: Option<&Path>) -> Result<Vec
         hider.hide(policy, true)?;
     }
     if let Some(workspace) = workspace {
-        let patterns = plan.hide.iter().map(|text| Pattern::new(text)).collect::<Result<Vec<_>>>()?;
+        let patterns =
+            plan.hide.iter().map(|text| Pattern::new(text)).collect::<Result<Vec<_>>>()?;
         if !patterns.is_empty() {
             hider.hide_matches(workspace, &patterns)?;
         }
@@ -88,11 +97,13 @@ impl Hider<'_> {
                 entries => entries.step_on("look for files to hide in", &folder)?,
             };
             let within = folder.strip_prefix(workspace).unwrap_or(&folder);
-            let deeper = within.components().count() + 1 < deepest && !folder.ends_with(".git/objects");
+            let deeper =
+                within.components().count() + 1 < deepest && !folder.ends_with(".git/objects");
             for entry in entries {
                 let path = within.join(&entry.name);
                 let is_folder = || workspace.join(&path).is_dir();
-                let matching = patterns.iter().filter(|it| it.matches(&path, entry.name.as_ref(), is_folder));
+                let matching =
+                    patterns.iter().filter(|it| it.matches(&path, entry.name.as_ref(), is_folder));
                 match matching.map(|pattern| pattern.anchored).min() {
                     Some(anchored) if anchored || !path.ends_with(PUBLIC_ROOTS) => {
                         self.hide(&workspace.join(path), anchored)?;
@@ -111,7 +122,8 @@ impl Hider<'_> {
         if inodes.is_empty() {
             return Ok(());
         }
-        let names = Walk::find(workspace, |entry| entry.kind.is_file() && inodes.contains(&entry.inode));
+        let names =
+            Walk::find(workspace, |entry| entry.kind.is_file() && inodes.contains(&entry.inode));
         names.iter().try_for_each(|name| self.hide(name, false))
     }
 

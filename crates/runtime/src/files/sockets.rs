@@ -74,7 +74,11 @@ pub fn refuse_engine(socket: &Followed, callers_home: Option<&Path>) -> Result<(
     let own = identity(&socket.real);
     let mut engines = engine_paths(callers_home);
     engines.extend(bound()?.into_iter().filter(|path| has_engines_name(path)));
-    if socket.links.iter().chain([&socket.real]).any(|path| has_engines_name(path) && !path.is_dir())
+    if socket
+        .links
+        .iter()
+        .chain([&socket.real])
+        .any(|path| has_engines_name(path) && !path.is_dir())
         || engines.iter().any(|engine| identity(engine) == own)
     {
         return Err(refusal(&socket.real, "it is a container engine's socket"));

@@ -63,7 +63,9 @@ pub fn add(view: &mut View) {
 
     let home = view.home();
     view.add("/var/run", Node::Link("/run".into()));
-    for (folder, mode) in [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/dev/shm", 0o1777), ("/run", 0o755)] {
+    for (folder, mode) in
+        [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/dev/shm", 0o1777), ("/run", 0o755)]
+    {
         view.scratch(folder, mode);
     }
     view.scratch(home, 0o700);

@@ -31,8 +31,13 @@ const MARKERS: [&str; 5] = ["conda-meta", "pyvenv.cfg", "go.env", "jmods", "boot
 /// Beside any other `bin`, only these are shown.
 const COMPANIONS: [&str; 6] = ["lib", "lib64", "libexec", "include", "share", "conf/security"];
 /// Where installers put the programs that `~/.local/bin` links to.
-const IN_LOCAL: [&str; 5] =
-    ["share/uv/python", "share/uv/tools", "share/pipx/venvs", "pipx/venvs", "share/claude/versions"];
+const IN_LOCAL: [&str; 5] = [
+    "share/uv/python",
+    "share/uv/tools",
+    "share/pipx/venvs",
+    "pipx/venvs",
+    "share/claude/versions",
+];
 /// Settings in an installation that can hold a token or a password.
 const CREDENTIALS: [&str; 9] = [
     ".condarc",
@@ -146,7 +151,9 @@ impl Lender<'_> {
         self.view.set("CARGO_HOME", inside);
 
         let usual = || self.callers_home.map(|home| home.join(".rustup"));
-        if let Some(rustup) = paths::from_variable("RUSTUP_HOME").or_else(usual).and_then(paths::real) {
+        if let Some(rustup) =
+            paths::from_variable("RUSTUP_HOME").or_else(usual).and_then(paths::real)
+        {
             self.lend(&rustup);
             self.view.set("RUSTUP_HOME", rustup);
         }
@@ -172,8 +179,11 @@ impl Lender<'_> {
 
     fn mask_credentials(&mut self, root: &Path) {
         let top = paths::list(root).unwrap_or_default();
-        let likely = |path: &&&str| top.iter().any(|entry| Path::new(path).starts_with(&entry.name));
-        for file in CREDENTIALS.iter().filter(likely).filter_map(|path| paths::real(root.join(path))) {
+        let likely =
+            |path: &&&str| top.iter().any(|entry| Path::new(path).starts_with(&entry.name));
+        for file in
+            CREDENTIALS.iter().filter(likely).filter_map(|path| paths::real(root.join(path)))
+        {
             if let Ok(found) = fs::metadata(&file) {
                 self.view.mask(&file, &found);
             }

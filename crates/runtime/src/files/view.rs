@@ -122,8 +122,8 @@ impl View {
     }
 
     /// Each path inside at which a real host path shows, and through what.
-    pub fn places(&self, host: &Path) -> Vec<(PathBuf, &Shown)> {
-        let place = |shown| {
+    pub fn places<'a>(&'a self, host: &Path) -> Vec<(PathBuf, &'a Shown)> {
+        let place = |shown: &'a Shown| {
             let Shown { source, target, .. } = shown;
             let at: PathBuf = target.join(host.strip_prefix(source).ok()?).components().collect();
             std::ptr::eq(self.holder(&at)?, shown).then_some((at, shown))
@@ -151,7 +151,8 @@ impl View {
     /// under the rule that protects it in the next run.
     pub fn pin(&mut self, host: &Path) {
         let mut pins = Vec::new();
-        for (at, shown) in self.places(host).iter().filter(|(_, it)| it.access == Access::ReadWrite) {
+        for (at, shown) in self.places(host).iter().filter(|(_, it)| it.access == Access::ReadWrite)
+        {
             let above = at.ancestors().skip(1).take_while(|up| up.starts_with(&shown.target));
             pins.extend(above.filter(|up| *up != shown.target).map(|up| (up.into(), Cover::Pin)));
         }
@@ -168,7 +169,8 @@ impl View {
         for (at, cover) in covers {
             let protection = rank(&cover) >= rank(&Cover::Pin);
             let key = Some((at.clone(), rank(&cover)));
-            if protection && (key == last || emptied.as_ref().is_some_and(|it| at.starts_with(it))) {
+            if protection && (key == last || emptied.as_ref().is_some_and(|it| at.starts_with(it)))
+            {
                 continue;
             }
             if matches!(cover, Cover::EmptyFolder) {

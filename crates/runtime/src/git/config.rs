@@ -139,7 +139,11 @@ mod tests {
     fn as_git_reads(text: &str) -> Option<Vec<Setting>> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
-        let git = Command::new("git").args(["config", "-z", "-l", "-f"]).arg(file.path()).output().unwrap();
+        let git = Command::new("git")
+            .args(["config", "-z", "-l", "-f"])
+            .arg(file.path())
+            .output()
+            .unwrap();
         let setting = |entry: &str| {
             let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
             Setting { key: key.into(), value: value.into() }
@@ -164,7 +168,8 @@ mod tests {
 
     #[test]
     fn what_git_refuses_is_marked() {
-        for text in ["[user\nname = a", "[user]\nname = \"a\n", "[user]\nname = \\q", "[a]\n1 = 2"] {
+        for text in ["[user\nname = a", "[user]\nname = \"a\n", "[user]\nname = \\q", "[a]\n1 = 2"]
+        {
             assert_eq!(as_git_reads(text), None, "{text:?}");
             assert_eq!(parse(text).last(), Some(&unreadable()), "{text:?}");
         }

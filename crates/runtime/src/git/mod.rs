@@ -69,14 +69,17 @@ fn main_folder<'a>(own: &'a Path, workspace: &Path) -> Option<&'a Path> {
     let main = own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?;
     let back = paths::read(own.join("gitdir"), 8192).ok()?;
     let top = named_path(own, back.trim_ascii_end().strip_suffix(b"/.git")?)?;
-    (top == workspace && main.join("objects").is_dir() && main.join("HEAD").is_file()).then_some(main)
+    (top == workspace && main.join("objects").is_dir() && main.join("HEAD").is_file())
+        .then_some(main)
 }
 
 fn is_submodule(own: &Path, workspace: &Path) -> bool {
     let settings = config::read(&own.join("config"));
     let back = settings.iter().rfind(|setting| setting.key == "core.worktree");
     own.components().any(|part| part.as_os_str() == "modules")
-        && back.and_then(|back| named_path(own, back.value.as_bytes())).is_some_and(|it| it == workspace)
+        && back
+            .and_then(|back| named_path(own, back.value.as_bytes()))
+            .is_some_and(|it| it == workspace)
 }
 
 fn freeze(view: &mut View, path: &Path) {

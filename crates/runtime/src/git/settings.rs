@@ -43,16 +43,23 @@ const FROM_VARIABLES: [(&str, &str); 4] = [
 ];
 
 /// `repository` is the workspace's git folder, and `hidden` the files that got a stand-in.
-pub fn configure(view: &mut View, home: Option<&Path>, repository: Option<&Path>, hidden: &[PathBuf]) {
+pub fn configure(
+    view: &mut View,
+    home: Option<&Path>,
+    repository: Option<&Path>,
+    hidden: &[PathBuf],
+) {
     let xdg = paths::from_variable("XDG_CONFIG_HOME").or_else(|| Some(home?.join(".config")));
     let mut callers = Callers { home, repository, includes: 0, settings: BTreeMap::new() };
     callers.read(Path::new(FILE));
     match paths::from_variable("GIT_CONFIG_GLOBAL") {
         Some(global) => callers.read(&global),
-        None => [xdg.as_ref().map(|it| it.join("git/config")), home.map(|it| it.join(".gitconfig"))]
-            .iter()
-            .flatten()
-            .for_each(|file| callers.read(file)),
+        None => {
+            [xdg.as_ref().map(|it| it.join("git/config")), home.map(|it| it.join(".gitconfig"))]
+                .iter()
+                .flatten()
+                .for_each(|file| callers.read(file))
+        }
     }
 
     // The host's other users all appear as `nobody`, and git would refuse their checkouts.
@@ -88,7 +95,8 @@ fn disguise(view: &mut View, hidden: &[PathBuf], ignored: &[u8]) -> String {
     for (index, (own, patterns)) in checkouts.iter().enumerate() {
         let [settings, attributes, ignore] =
             ["config", "attributes", "ignore"].map(|kind| format!("/etc/git/{index}.{kind}"));
-        let filtered: String = patterns.iter().map(|it| format!("{it} filter=bulkhead\n")).collect();
+        let filtered: String =
+            patterns.iter().map(|it| format!("{it} filter=bulkhead\n")).collect();
         view.add_file(&attributes, filtered);
         view.add_file(&ignore, [ignored, b"\n", patterns.join("\n").as_bytes()].concat());
         let own_settings = [
@@ -140,7 +148,8 @@ impl Callers<'_> {
     }
 
     fn holds(&self, condition: &str, folder: &Path) -> bool {
-        let Some((repository, (kind, pattern))) = self.repository.zip(condition.split_once(':')) else {
+        let Some((repository, (kind, pattern))) = self.repository.zip(condition.split_once(':'))
+        else {
             return false;
         };
         let matches = |pattern: &str, text: &Path| {
@@ -148,7 +157,8 @@ impl Callers<'_> {
             let glob = glob.literal_separator(true).case_insensitive(kind == "gitdir/i").build();
             glob.is_ok_and(|glob| glob.compile_matcher().is_match(text))
         };
-        if let Some(pattern) = pattern.strip_prefix("remote.*.url:").filter(|_| kind == "hasconfig") {
+        if let Some(pattern) = pattern.strip_prefix("remote.*.url:").filter(|_| kind == "hasconfig")
+        {
             let is_url = |it: &&Setting| it.key.starts_with("remote.") && it.key.ends_with(".url");
             let settings = config::read(&repository.join("config"));
             return settings.iter().filter(is_url).any(|url| matches(pattern, url.value.as_ref()));

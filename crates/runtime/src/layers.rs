@@ -1,0 +1,54 @@
+//! Which protections a sandbox gets on this host, against those that its plan demands.
+
+use std::collections::BTreeMap;
+
+use bulkhead_jail::{Enforcement, Shell};
+use bulkhead_plan::report::LayerState;
+use bulkhead_plan::{Layer, Plan};
+
+use crate::error::{Error, Result};
+
+/// The state of each layer. Refuses a plan that requires one which is not enforced in full.
+pub fn settle(
+    plan: &Plan,
+    shell: &Shell,
+    warnings: &mut Vec<String>,
+) -> Result<BTreeMap<Layer, LayerState>> {
+    let limits = shell.limits();
+    let state = |layer| match layer {
+        // Init does not serve requests without these.
+        Layer::Namespaces | Layer::Seccomp | Layer::Capabilities | Layer::NoNewPrivs => {
+            LayerState::Enforced
+        }
+        Layer::Landlock if shell.landlock().is_some() => LayerState::Enforced,
+        Layer::Cgroups if !limits.enforced.is_empty() => match limits.missing.is_empty() {
+            true => LayerState::Enforced,
+            false => LayerState::Partial,
+        },
+        _ => LayerState::Unavailable,
+    };
+    if let Some(layer) = plan.require.iter().find(|it| state(**it) != LayerState::Enforced) {
+        return Err(Error::Refused(format!(
+            "the policy requires {}, which cannot be enforced here; {}",
+            layer.name(),
+            fix(*layer)
+        )));
+    }
+    if !limits.missing.is_empty() {
+        warnings.push(format!(
+            "default limits are not enforced: there is no writable cgroup for {}; {}",
+            limits.missing_names(),
+            Enforcement::FIX
+        ));
+    }
+    Ok(Layer::ALL.iter().map(|layer| (*layer, state(*layer))).collect())
+}
+
+/// What a user does to get a layer that may be missing.
+pub fn fix(layer: Layer) -> &'static str {
+    match layer {
+        Layer::Landlock => "use Linux 5.19 or later, with `landlock` in the `lsm=` boot argument",
+        Layer::Cgroups => Enforcement::FIX,
+        _ => "Bulkhead applies no AppArmor profile of its own, so do not require one",
+    }
+}

@@ -1,0 +1,251 @@
+//! A sandbox's life: start, commands, and the report at its end.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use bulkhead_jail::{Control, Counters, Ending, Jail, Job, Launcher, Notice, Shell, Totals};
+use bulkhead_plan::report::{Exit, Report};
+use bulkhead_plan::{Limits, Plan, Tier};
+use rustix::process::Signal;
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::attach::{self, Link};
+use crate::command::Command;
+use crate::error::{Error, Result, Step};
+use crate::files::{self, Survey};
+use crate::layers;
+use crate::network::Network;
+use crate::outcome::{Outcome, TRACING_NOTE};
+use crate::watch::Watch;
+
+/// Dying processes get this long under the CPU quota before it is lifted.
+const HURRY_AFTER: Duration = Duration::from_millis(20);
+/// A run this long is searched in depth for files that the host runs, whatever else it shows.
+const LONG_RUN: Duration = Duration::from_secs(1);
+
+/// How to start a sandbox, apart from what it is granted.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The program that the sandbox's init is a copy of.
+    pub launcher: Launcher,
+}
+
+/// A running sandbox. Dropping it kills all that runs inside.
+///
+/// It lives until then or until this process ends, whichever thread made it.
+#[derive(Debug)]
+pub struct Sandbox {
+    init: Init,
+    report: Report,
+    limits: Limits,
+    env: BTreeMap<String, OsString>,
+    folder: PathBuf,
+    watch: Watch,
+    born: Instant,
+    jobs: u32,
+    counted: Counters,
+}
+
+impl Sandbox {
+    /// Starts a sandbox that is granted `plan`.
+    pub fn start(plan: &Plan) -> Result<Self> {
+        Self::start_with(plan, &Options::default())
+    }
+
+    /// The same, with options. Init finishes its work while the first command is sent, so a
+    /// failure of its last steps is that command's error, and the command does not run.
+    pub fn start_with(plan: &Plan, options: &Options) -> Result<Self> {
+        if plan.tier != Tier::Native {
+            return Err(Error::Refused(format!(
+                "the {} tier is not implemented; `native` is the only one",
+                plan.tier.name()
+            )));
+        }
+        let born = Instant::now();
+        let shell = Shell::new(plan, &options.launcher)?;
+        let sockets_guarded = shell.landlock().is_some_and(|abi| abi.guards_sockets());
+        let Survey { mut view, folder, watch } = files::survey(plan, sockets_guarded)?;
+        let network = Network::prepare(plan, &mut view)?;
+
+        let name = plan.name.clone().map_or_else(made_up_name, Ok)?;
+        let mut report = Report::new(name, plan.tier, Exit::exited(0));
+        report.notes = std::mem::take(&mut view.warnings);
+        report.layers = layers::settle(plan, &shell, &mut report.notes)?;
+        let mut env = std::mem::take(&mut view.env);
+        env.extend(plan.env.clone());
+
+        let jail = shell.furnish(plan, view.into_layout())?;
+        let init = Init { jail, network, traced: false, ending: false, totals: None };
+        let (limits, counted) = (plan.limits.clone(), Counters::default());
+        Ok(Self { init, report, limits, env, folder, watch, born, jobs: 0, counted })
+    }
+
+    /// Its name, as the plan gave it or as it was made up.
+    pub fn name(&self) -> &str {
+        &self.report.name
+    }
+
+    /// What the user should be told so far, one line each. The report's notes start with these.
+    pub fn notes(&self) -> &[String] {
+        &self.report.notes
+    }
+
+    /// Runs a command to its end, and relays its input and output.
+    pub fn run(&mut self, command: Command) -> Result<Exit> {
+        if self.init.ending {
+            return Err(Error::Refused("the sandbox has ended".into()));
+        }
+        self.jobs += 1;
+        let job = command.job(self.jobs, &self.env, &self.folder)?;
+        let (last, began) = (job.last, Instant::now());
+        let ending = attach::run(&mut self.init, &command, job);
+        let after = self.init.jail.counters();
+        let before = std::mem::replace(&mut self.counted, after);
+        let overdue = self.limits.timeout.is_some_and(|limit| self.born.elapsed() >= limit);
+        let ending = match ending {
+            Err(Error::Jail(bulkhead_jail::Error::InitLost)) if overdue => Ending::Timeout,
+            Err(Error::Jail(bulkhead_jail::Error::InitLost))
+                if after.oom_kills > before.oom_kills =>
+            {
+                Ending::Signal(Signal::KILL.as_raw() as u8)
+            }
+            ending => ending?,
+        };
+        self.init.ending |= last || ending == Ending::Timeout;
+
+        let program = command.argv.first().map_or("".as_ref(), OsString::as_os_str);
+        let (limits, wall) = (&self.limits, began.elapsed());
+        let outcome = Outcome { program, ending, limits, wall, before, after };
+        self.report.notes.extend(outcome.notes());
+        self.report.exit = outcome.exit();
+        Ok(self.report.exit)
+    }
+
+    /// Kills what still runs, and waits until nothing of the sandbox is left. The report's exit
+    /// is that of the last command.
+    pub fn finish(self) -> Result<Report> {
+        self.end().map(|(report, _jail)| report)
+    }
+
+    /// [`Sandbox::finish`] for a program that is about to exit. The sandbox's processes are gone,
+    /// but the kernel frees its namespaces later, and a short-lived child removes its cgroups.
+    pub fn finish_before_exit(self) -> Result<Report> {
+        let (report, jail) = self.end()?;
+        jail.abandon();
+        Ok(report)
+    }
+
+    fn end(self) -> Result<(Report, Jail)> {
+        let Self { mut init, mut report, watch, born, mut counted, .. } = self;
+        let was_ending = init.ending;
+        let totals = init.take_down()?;
+        if !was_ending {
+            counted = init.jail.counters();
+        }
+        let wall = born.elapsed();
+        report.usage.wall_ms = wall.as_millis() as u64;
+        report.usage.cpu_ms = counted.cpu.max(totals.unwrap_or_default().cpu).as_millis() as u64;
+        report.usage.throttled_ms = counted.throttled.as_millis() as u64;
+        report.usage.peak_memory_bytes = match counted.peak_bytes {
+            0 => totals.unwrap_or_default().peak_bytes,
+            peak => peak,
+        };
+        report.notes.extend(init.traced.then(|| TRACING_NOTE.into()));
+        report.denied = init.network.stop();
+
+        let findings = watch.end(totals.is_none_or(|it| it.wrote_to_disk) || wall > LONG_RUN);
+        report.review = findings.files.into_iter().collect();
+        if findings.cut_short {
+            let note = "the workspace is too large to search in full for files that the host runs";
+            report.notes.push(note.into());
+        }
+        Ok((report, init.jail))
+    }
+}
+
+fn made_up_name() -> Result<String> {
+    let mut bytes = [0; 4];
+    getrandom(&mut bytes, GetRandomFlags::empty()).step("make up a name")?;
+    Ok(format!("run-{:08x}", u32::from_ne_bytes(bytes)))
+}
+
+/// The jail, and what its notices have said about the sandbox as a whole.
+#[derive(Debug)]
+struct Init {
+    jail: Jail,
+    network: Network,
+    traced: bool,
+    /// Whether init is taking the sandbox down, or has gone.
+    ending: bool,
+    totals: Option<Totals>,
+}
+
+impl Init {
+    fn hear(&mut self) -> Result<(Notice, Vec<OwnedFd>)> {
+        let (notice, mut fds) = self.jail.receive().inspect_err(|_| self.ending = true)?;
+        match &notice {
+            Notice::Ready(roles) => self.network.serve(roles.clone(), std::mem::take(&mut fds))?,
+            Notice::TracingRefused => self.traced = true,
+            Notice::Down(totals) => (self.ending, self.totals) = (true, Some(*totals)),
+            _ => {}
+        }
+        Ok((notice, fds))
+    }
+
+    /// Waits until no command is left. There are no totals if init itself was killed.
+    fn take_down(&mut self) -> Result<Option<Totals>> {
+        if !self.ending {
+            self.jail.shut_down()?;
+        }
+        while self.totals.is_none() {
+            if !attach::readable(self.jail.as_fd(), HURRY_AFTER)? {
+                self.jail.hurry();
+            }
+            match self.hear() {
+                Err(Error::Jail(bulkhead_jail::Error::InitLost)) => {
+                    self.jail.kill();
+                    break;
+                }
+                heard => drop(heard?),
+            }
+        }
+        Ok(self.totals)
+    }
+}
+
+impl Link for Init {
+    fn open_terminal(&mut self) -> Result<[OwnedFd; 2]> {
+        self.jail.open_terminal()?;
+        loop {
+            if let (Notice::Terminal, fds) = self.hear()? {
+                return fds.try_into().map_err(|_| bulkhead_jail::Error::InitLost.into());
+            }
+        }
+    }
+
+    fn start(&mut self, job: Job, fds: &[OwnedFd]) -> Result<()> {
+        Ok(self.jail.start(job, fds)?)
+    }
+
+    fn control(&mut self, job: u32, control: Control) -> Result<()> {
+        Ok(self.jail.control(job, control)?)
+    }
+
+    fn receive(&mut self) -> Result<Notice> {
+        self.hear().map(|(notice, _)| notice)
+    }
+
+    fn tick(&mut self) -> Option<Duration> {
+        self.jail.tick()
+    }
+}
+
+impl AsFd for Init {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.jail.as_fd()
+    }
+}
