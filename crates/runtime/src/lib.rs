@@ -24,6 +24,7 @@ mod network;
 mod outcome;
 mod paths;
 mod sandbox;
+mod ssh_agent;
 mod watch;
 
 pub use bulkhead_jail::{Launcher, launch_if_asked};

@@ -19,6 +19,7 @@ use crate::files::{self, Survey};
 use crate::layers;
 use crate::network::Network;
 use crate::outcome::{Outcome, TRACING_NOTE};
+use crate::ssh_agent::AgentRelay;
 use crate::watch::Watch;
 
 /// Dying processes get this long under the CPU quota before it is lifted.
@@ -78,8 +79,13 @@ impl Sandbox {
         let mut env = std::mem::take(&mut view.env);
         env.extend(plan.env.clone());
 
-        let jail = shell.furnish(plan, view.into_layout())?;
-        let init = Init { jail, network, traced: false, ending: false, totals: None };
+        let mut layout = view.into_layout();
+        let agent = match shell.runs_as_stranger() {
+            true => AgentRelay::start(&mut layout, made_up_name)?,
+            false => None,
+        };
+        let jail = shell.furnish(plan, layout)?;
+        let init = Init { jail, network, agent, traced: false, ending: false, totals: None };
         let (limits, counted) = (plan.limits.clone(), Counters::default());
         Ok(Self { init, report, limits, env, folder, watch, born, jobs: 0, counted })
     }
@@ -178,6 +184,7 @@ fn made_up_name() -> Result<String> {
 struct Init {
     jail: Jail,
     network: Network,
+    agent: Option<AgentRelay>,
     traced: bool,
     /// Whether init is taking the sandbox down, or has gone.
     ending: bool,
@@ -188,7 +195,10 @@ impl Init {
     fn hear(&mut self) -> Result<(Notice, Vec<OwnedFd>)> {
         let (notice, mut fds) = self.jail.receive().inspect_err(|_| self.ending = true)?;
         match &notice {
-            Notice::Ready(roles) => self.network.serve(roles.clone(), std::mem::take(&mut fds))?,
+            Notice::Ready(roles) => {
+                self.agent.iter_mut().for_each(AgentRelay::unlink);
+                self.network.serve(roles.clone(), std::mem::take(&mut fds))?;
+            }
             Notice::TracingRefused => self.traced = true,
             Notice::Down(totals) => (self.ending, self.totals) = (true, Some(*totals)),
             _ => {}

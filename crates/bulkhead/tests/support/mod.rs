@@ -19,7 +19,7 @@ use tempfile::TempDir;
 pub const STRANGER: u32 = 54321;
 pub const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
 /// Only a hang takes this long.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 const NO_CGROUP: &str = "bulkhead: default limits are not enforced";
 
 /// Runs `test` as the present user and, if that is root, again as an unprivileged one.

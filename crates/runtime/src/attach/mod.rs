@@ -91,7 +91,7 @@ impl Attached<'_> {
             }
             self.streams.advance(&ready[1..]);
         }
-        Ok(())
+        self.streams.check()
     }
 
     fn signals(&self) -> Wait<'_> {

@@ -24,12 +24,15 @@ pub struct Output<'a> {
     blocked: bool,
     /// Once the command has ended, how much of its output is still in the pipe.
     left: Option<usize>,
+    /// Why output was lost, unless its reader simply left.
+    pub failure: Option<Errno>,
 }
 
 impl<'a> Output<'a> {
     pub fn new(from: OwnedFd, to: Outer<'a>) -> io::Result<Self> {
         ioctl_fionbio(&from, true)?;
-        Ok(Self { from: Some(from), to, pending: Vec::new(), blocked: false, left: None })
+        let (pending, blocked, left, failure) = Default::default();
+        Ok(Self { from: Some(from), to, pending, blocked, left, failure })
     }
 
     /// The caller's stream is watched while idle too, since its reader may leave.
@@ -57,6 +60,7 @@ impl<'a> Output<'a> {
         if failed(outcome) {
             (self.from, self.blocked) = (None, false);
             self.pending.clear();
+            self.failure = outcome.err().filter(|it| ![Errno::PIPE, Errno::CONNRESET].contains(it));
         }
     }
 

@@ -136,6 +136,12 @@ impl<'a> Streams<'a> {
         self.terminal.iter_mut().for_each(Terminal::close);
     }
 
+    /// The command's own writes succeeded, so it cannot know of a full disk.
+    pub fn check(&self) -> Result<()> {
+        let failure = self.outputs.iter().find_map(|output| output.failure);
+        failure.map_or(Ok(()), Err).step("pass on the command's output")
+    }
+
     /// After [`Streams::close`], whether all output is delivered.
     pub fn flush(&mut self) -> bool {
         self.terminal.as_mut().is_none_or(Terminal::flush)

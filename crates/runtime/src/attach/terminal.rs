@@ -195,7 +195,14 @@ impl<'a> Terminal<'a> {
         let Some(master) = &self.master else { return false };
         let start = self.shown.len();
         self.shown.reserve(CHUNK);
-        let count = read(master, spare_capacity(&mut self.shown)).unwrap_or(0);
+        let mut count = read(master, spare_capacity(&mut self.shown)).unwrap_or(0);
+        // A read must not end between a return and its newline.
+        if count > 0 && self.shown.ends_with(b"\r") {
+            let mut next = [0];
+            let more = read(master, &mut next).unwrap_or(0);
+            self.shown.extend(&next[..more]);
+            count += more;
+        }
         self.left = self.left.map(|left| left.saturating_sub(count));
         // Both terminals would otherwise turn a newline into a return and a newline.
         let doubles = OutputModes::OPOST | OutputModes::ONLCR;

@@ -61,7 +61,22 @@ pub fn share(view: &mut View, workspace: &Path, access: Access) -> Option<PathBu
         view.grant(&own, &own, access);
     }
     freeze(view, &common.join("hooks"));
+    if common == own {
+        freeze_absent_worktrees(view, &own.join("worktrees"));
+    }
     Some(own)
+}
+
+/// Git would prune the records of checkouts that it cannot see from inside.
+fn freeze_absent_worktrees(view: &mut View, records: &Path) {
+    for entry in paths::list(records).unwrap_or_default() {
+        let record = records.join(entry.name);
+        let top =
+            paths::read(record.join("gitdir"), 8192).ok().and_then(|it| named_path(&record, &it));
+        if top.is_some_and(|top| !view.shows(&top)) {
+            freeze(view, &record);
+        }
+    }
 }
 
 /// The shared git folder, if `own` is the git folder of a linked worktree at `workspace`.

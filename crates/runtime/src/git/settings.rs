@@ -35,6 +35,9 @@ const CARRIED: [&str; 18] = [
     "filter.lfs.process",
     "filter.lfs.required",
 ];
+/// `git gc` would otherwise fail on the read-only records of other checkouts.
+const NO_EXPIRY: [&str; 3] =
+    ["gc.reflogexpire", "gc.reflogexpireunreachable", "gc.worktreepruneexpire"];
 const FROM_VARIABLES: [(&str, &str); 4] = [
     ("author.name", "GIT_AUTHOR_NAME"),
     ("author.email", "GIT_AUTHOR_EMAIL"),
@@ -64,6 +67,7 @@ pub fn configure(
 
     // The host's other users all appear as `nobody`, and git would refuse their checkouts.
     let mut text = write("safe.directory", "*");
+    text.extend(NO_EXPIRY.map(|key| write(key, "never")));
     let set = CARRIED.iter().filter_map(|key| Some((*key, callers.settings.get(*key)?.clone())));
     let passed = FROM_VARIABLES.iter().filter_map(|(key, name)| Some((*key, env::var(name).ok()?)));
     text.extend(set.chain(passed).map(|(key, value)| write(key, &value)));
