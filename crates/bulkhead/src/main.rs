@@ -17,6 +17,7 @@ const COMMANDS: &[Entry] = &[
     Entry::of::<commands::run::Run>("run"),
     Entry::of::<commands::init::Init>("init"),
     Entry::of::<commands::trust::Trust>("trust"),
+    Entry::of::<commands::doctor::Doctor>("doctor"),
     Entry::of::<commands::policy::Policy>("policy"),
     Entry::of::<commands::secret::Secret>("secret"),
 ];

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use bulkhead_plan::Plan;
+use bulkhead_plan::{Network, Plan};
 use bulkhead_sys::fork::Child;
 use bulkhead_sys::landlock::Abi;
 use bulkhead_sys::spawn::remove_folders_after;
@@ -75,6 +75,8 @@ impl Shell {
 
         let identity = Identity::choose(pid).step("read the caller's user map")?;
         identity.map(pid).map_err(|error| userns::explain(&error))?;
+        // Init sets this up while we make the cgroups and work out the layout.
+        send(&channel, &steering(&plan.network), &[])?;
         processes.cgroups.make_v1()?;
         processes.cgroups.check_required()?;
         Ok(Self { processes, channel, identity, landlock })
@@ -110,11 +112,8 @@ impl Shell {
                 true
             }
         };
-        let mut network = plan.network.clone();
-        network.ca.clear();
         let setup = Setup {
             layout,
-            network,
             v1_cgroups,
             root_caller,
             landlock: landlock.is_some(),
@@ -132,6 +131,13 @@ impl Shell {
         );
         Ok(Jail { processes, channel, chores })
     }
+}
+
+/// The part of a network that init needs.
+fn steering(network: &Network) -> Network {
+    let mut part = network.clone();
+    (part.ca, part.secrets, part.rules) = Default::default();
+    part
 }
 
 #[derive(Clone, Copy, Debug)]

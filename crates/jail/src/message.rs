@@ -4,18 +4,16 @@
 use std::ffi::CString;
 use std::time::Duration;
 
-use bulkhead_plan::Network;
 use bulkhead_plan::endpoint::Endpoint;
 use serde::{Deserialize, Serialize};
 
 use crate::layout::Layout;
 
-/// The first message to init. With it: one `tasks` file for each v1 cgroup, then, from a root
+/// The second message to init, after the plan's network. With it: one `tasks` file for each v1 cgroup, then, from a root
 /// caller, one tree for each grant.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Setup {
     pub layout: Layout,
-    pub network: Network,
     pub v1_cgroups: usize,
     pub root_caller: bool,
     pub landlock: bool,

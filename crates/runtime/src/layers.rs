@@ -21,10 +21,7 @@ pub fn settle(
             LayerState::Enforced
         }
         Layer::Landlock if shell.landlock().is_some() => LayerState::Enforced,
-        Layer::Cgroups if !limits.enforced.is_empty() => match limits.missing.is_empty() {
-            true => LayerState::Enforced,
-            false => LayerState::Partial,
-        },
+        Layer::Cgroups => of_cgroups(&limits),
         _ => LayerState::Unavailable,
     };
     if let Some(layer) = plan.require.iter().find(|it| state(**it) != LayerState::Enforced) {
@@ -42,6 +39,14 @@ pub fn settle(
         ));
     }
     Ok(Layer::ALL.iter().map(|layer| (*layer, state(*layer))).collect())
+}
+
+pub fn of_cgroups(limits: &Enforcement) -> LayerState {
+    match (limits.enforced.is_empty(), limits.missing.is_empty()) {
+        (true, _) => LayerState::Unavailable,
+        (false, false) => LayerState::Partial,
+        (false, true) => LayerState::Enforced,
+    }
 }
 
 /// What a user does to get a layer that may be missing.

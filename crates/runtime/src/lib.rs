@@ -15,10 +15,12 @@
 
 mod attach;
 mod command;
+pub mod doctor;
 mod error;
 mod files;
 mod git;
 mod home;
+mod init;
 mod layers;
 mod network;
 mod outcome;

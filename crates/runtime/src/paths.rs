@@ -86,6 +86,12 @@ pub fn read(path: impl AsRef<Path>, limit: u64) -> io::Result<Vec<u8>> {
     file.take(limit).read_to_end(&mut bytes).map(|_| bytes)
 }
 
+/// A file of the kernel's. It has no size, and each small read would render it anew.
+pub fn read_table(path: &str) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(16 << 10);
+    File::open(path)?.take(u64::MAX).read_to_end(&mut bytes).map(|_| bytes)
+}
+
 /// One name in a folder.
 pub struct Entry {
     pub name: OsString,

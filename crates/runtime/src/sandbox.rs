@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use bulkhead_jail::{Control, Counters, Ending, Jail, Job, Launcher, Notice, Shell, Totals};
+use bulkhead_jail::{Counters, Ending, Jail, Launcher, Shell};
 use bulkhead_plan::report::{Exit, Report};
 use bulkhead_plan::{Limits, Plan, Tier};
 use rustix::process::Signal;
@@ -16,14 +15,13 @@ use crate::attach::{self, Link};
 use crate::command::Command;
 use crate::error::{Error, Result, Step};
 use crate::files::{self, Survey};
+use crate::init::Init;
 use crate::layers;
 use crate::network::Network;
 use crate::outcome::{Outcome, TRACING_NOTE};
 use crate::ssh_agent::AgentRelay;
 use crate::watch::Watch;
 
-/// Dying processes get this long under the CPU quota before it is lifted.
-const HURRY_AFTER: Duration = Duration::from_millis(20);
 /// A run this long is searched in depth for files that the host runs, whatever else it shows.
 const LONG_RUN: Duration = Duration::from_secs(1);
 
@@ -69,7 +67,7 @@ impl Sandbox {
         let born = Instant::now();
         let shell = Shell::new(plan, &options.launcher)?;
         let sockets_guarded = shell.landlock().is_some_and(|abi| abi.guards_sockets());
-        let Survey { mut view, folder, watch } = files::survey(plan, sockets_guarded)?;
+        let Survey { mut view, folder, writable } = files::survey(plan, sockets_guarded)?;
         let network = Network::prepare(plan, &mut view)?;
 
         let name = plan.name.clone().map_or_else(made_up_name, Ok)?;
@@ -85,7 +83,8 @@ impl Sandbox {
             false => None,
         };
         let jail = shell.furnish(plan, layout)?;
-        let init = Init { jail, network, agent, traced: false, ending: false, totals: None };
+        let watch = Watch::begin(writable);
+        let init = Init::new(jail, network, agent, !plan.network.publish.is_empty());
         let (limits, counted) = (plan.limits.clone(), Counters::default());
         Ok(Self { init, report, limits, env, folder, watch, born, jobs: 0, counted })
     }
@@ -122,6 +121,10 @@ impl Sandbox {
             ending => ending?,
         };
         self.init.ending |= last || ending == Ending::Timeout;
+        // Nobody watches the gateway's sockets between two commands.
+        if !self.init.ending {
+            self.init.wake()?;
+        }
 
         let program = command.argv.first().map_or("".as_ref(), OsString::as_os_str);
         let (limits, wall) = (&self.limits, began.elapsed());
@@ -177,85 +180,4 @@ fn made_up_name() -> Result<String> {
     let mut bytes = [0; 4];
     getrandom(&mut bytes, GetRandomFlags::empty()).step("make up a name")?;
     Ok(format!("run-{:08x}", u32::from_ne_bytes(bytes)))
-}
-
-/// The jail, and what its notices have said about the sandbox as a whole.
-#[derive(Debug)]
-struct Init {
-    jail: Jail,
-    network: Network,
-    agent: Option<AgentRelay>,
-    traced: bool,
-    /// Whether init is taking the sandbox down, or has gone.
-    ending: bool,
-    totals: Option<Totals>,
-}
-
-impl Init {
-    fn hear(&mut self) -> Result<(Notice, Vec<OwnedFd>)> {
-        let (notice, mut fds) = self.jail.receive().inspect_err(|_| self.ending = true)?;
-        match &notice {
-            Notice::Ready(roles) => {
-                self.agent.iter_mut().for_each(AgentRelay::unlink);
-                self.network.serve(roles.clone(), std::mem::take(&mut fds))?;
-            }
-            Notice::TracingRefused => self.traced = true,
-            Notice::Down(totals) => (self.ending, self.totals) = (true, Some(*totals)),
-            _ => {}
-        }
-        Ok((notice, fds))
-    }
-
-    /// Waits until no command is left. There are no totals if init itself was killed.
-    fn take_down(&mut self) -> Result<Option<Totals>> {
-        if !self.ending {
-            self.jail.shut_down()?;
-        }
-        while self.totals.is_none() {
-            if !attach::readable(self.jail.as_fd(), HURRY_AFTER)? {
-                self.jail.hurry();
-            }
-            match self.hear() {
-                Err(Error::Jail(bulkhead_jail::Error::InitLost)) => {
-                    self.jail.kill();
-                    break;
-                }
-                heard => drop(heard?),
-            }
-        }
-        Ok(self.totals)
-    }
-}
-
-impl Link for Init {
-    fn open_terminal(&mut self) -> Result<[OwnedFd; 2]> {
-        self.jail.open_terminal()?;
-        loop {
-            if let (Notice::Terminal, fds) = self.hear()? {
-                return fds.try_into().map_err(|_| bulkhead_jail::Error::InitLost.into());
-            }
-        }
-    }
-
-    fn start(&mut self, job: Job, fds: &[OwnedFd]) -> Result<()> {
-        Ok(self.jail.start(job, fds)?)
-    }
-
-    fn control(&mut self, job: u32, control: Control) -> Result<()> {
-        Ok(self.jail.control(job, control)?)
-    }
-
-    fn receive(&mut self) -> Result<Notice> {
-        self.hear().map(|(notice, _)| notice)
-    }
-
-    fn tick(&mut self) -> Option<Duration> {
-        self.jail.tick()
-    }
-}
-
-impl AsFd for Init {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.jail.as_fd()
-    }
 }

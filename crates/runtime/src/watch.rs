@@ -90,9 +90,8 @@ pub struct Findings {
 }
 
 impl Watch {
-    pub fn begin<'a>(writable: impl Iterator<Item = &'a Path>) -> Self {
+    pub fn begin(roots: Vec<PathBuf>) -> Self {
         let now = clock_gettime(ClockId::RealtimeCoarse);
-        let roots: Vec<_> = writable.map(Path::to_owned).collect();
         let mut watch = Self { start: (now.tv_sec, now.tv_nsec), ..Self::default() };
         let program = std::env::current_exe().ok();
         watch.extra.extend(program.filter(|it| roots.iter().any(|root| it.starts_with(root))));

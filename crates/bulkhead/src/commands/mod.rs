@@ -1,5 +1,6 @@
 //! The subcommands, one to a file, and the choice among them.
 
+pub mod doctor;
 pub mod init;
 pub mod policy;
 pub mod run;

@@ -1,5 +1,6 @@
 //! What `bulkhead run` promises, on the real kernel.
 
+mod doctor;
 mod files;
 mod git;
 mod jail;

@@ -12,6 +12,7 @@ use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Instant;
 
+use bulkhead_plan::Network;
 use bulkhead_sys::fork;
 use bulkhead_sys::signal::{Signals, reset_actions};
 use rustix::process::{DumpableBehavior, Gid, Uid, set_dumpable_behavior, setsid};
@@ -53,6 +54,9 @@ fn build(channel: &Channel) -> Result<Server<'_>> {
     setsid().step("start a session")?;
     sethostname(HOSTNAME.as_bytes()).and(setdomainname(b"(none)")).step("set the host name")?;
 
+    let (network, _) = channel.receive::<Network>().step("receive the plan")?;
+    let endpoints = net::configure(&network).map_err(|error| Error::Init(error.to_string()))?;
+
     let (setup, mut fds) = channel.receive::<Setup>().step("receive the plan")?;
     let deadline = setup.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let mut trees = fds.split_off(setup.v1_cgroups);
@@ -75,13 +79,11 @@ fn build(channel: &Channel) -> Result<Server<'_>> {
 
     let wall = Wall::new(setup.landlock)?;
     root::build_and_enter(&setup.layout, trees, &wall)?;
-    let endpoints =
-        net::configure(&setup.network).map_err(|error| Error::Init(error.to_string()))?;
     let tracers = confine::confine(wall, &setup)?;
 
     let (roles, mut fds): (Vec<_>, Vec<_>) = endpoints.into_iter().unzip();
     let mut sockets = None;
-    if !setup.network.publish.is_empty() {
+    if !network.publish.is_empty() {
         let (ours, theirs) = Channel::pair().step("make a socket for published ports")?;
         sockets = Some(ours);
         fds.push(theirs);

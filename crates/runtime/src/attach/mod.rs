@@ -32,6 +32,9 @@ pub trait Link: AsFd {
     fn start(&mut self, job: Job, fds: &[OwnedFd]) -> Result<()>;
     fn control(&mut self, job: u32, control: Control) -> Result<()>;
     fn receive(&mut self) -> Result<Notice>;
+    /// Further descriptors, on which input is a reason to call [`Link::wake`].
+    fn dormant(&self) -> &[OwnedFd];
+    fn wake(&mut self) -> Result<()>;
     /// Does timed work, and says how soon to call again.
     fn tick(&mut self) -> Option<Duration>;
 }
@@ -63,8 +66,13 @@ impl Attached<'_> {
         loop {
             let timeout = self.link.tick();
             let own = [Some((self.link.as_fd(), PollFlags::IN)), self.signals()];
-            let ready = wait(own.into_iter().chain(self.streams.waits()), timeout)?;
-            if self.streams.advance(&ready[2..]) {
+            let dormant = self.link.dormant().iter().map(|fd| Some((fd.as_fd(), PollFlags::IN)));
+            let streams = own.len() + dormant.len();
+            let ready = wait(own.into_iter().chain(dormant).chain(self.streams.waits()), timeout)?;
+            if ready[2..streams].contains(&true) {
+                self.link.wake()?;
+            }
+            if self.streams.advance(&ready[streams..]) {
                 self.resume()?;
             }
             if ready[0] {
@@ -154,7 +162,8 @@ fn wait<'a>(waits: impl Iterator<Item = Wait<'a>>, timeout: Option<Duration>) ->
     Ok(waits.iter().map(|wait| wait.is_some() && events.next() == Some(true)).collect())
 }
 
-/// Whether `fd` becomes readable within `timeout`.
-pub fn readable(fd: BorrowedFd<'_>, timeout: Duration) -> Result<bool> {
-    wait([Some((fd, PollFlags::IN))].into_iter(), Some(timeout)).map(|ready| ready[0])
+/// Whether any of `fds` becomes readable within `timeout`.
+pub fn readable(fds: &[impl AsFd], timeout: Duration) -> Result<bool> {
+    let waits = fds.iter().map(|fd| Some((fd.as_fd(), PollFlags::IN)));
+    wait(waits, Some(timeout)).map(|ready| ready.contains(&true))
 }

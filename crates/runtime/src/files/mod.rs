@@ -16,7 +16,6 @@ use bulkhead_plan::Plan;
 pub use self::authorities::{read_authorities, trust};
 pub use self::view::View;
 use crate::error::Result;
-use crate::watch::Watch;
 use crate::{git, paths};
 
 /// What [`survey`] found.
@@ -24,7 +23,8 @@ pub struct Survey {
     pub view: View,
     /// Where commands start.
     pub folder: PathBuf,
-    pub watch: Watch,
+    /// The granted host paths that the sandbox can change.
+    pub writable: Vec<PathBuf>,
 }
 
 /// `sockets_guarded` says that the kernel itself keeps the sandbox from the host's Unix sockets.
@@ -35,7 +35,7 @@ pub fn survey(plan: &Plan, sockets_guarded: bool) -> Result<Survey> {
 
     let workspace = grants::add(&mut view, plan, callers_home)?;
     let repository = workspace.as_ref().and_then(|it| git::share(&mut view, &it.path, it.access));
-    let watch = Watch::begin(view.writable());
+    let writable = view.writable().map(PathBuf::from).collect();
     system::add(&mut view);
     toolchains::add(&mut view, plan.toolchains, callers_home);
 
@@ -50,7 +50,7 @@ pub fn survey(plan: &Plan, sockets_guarded: bool) -> Result<Survey> {
         Some(workspace) => here(&workspace).filter(|it| view.shows(it)).unwrap_or(workspace),
         None => view.home().to_owned(),
     };
-    Ok(Survey { view, folder, watch })
+    Ok(Survey { view, folder, writable })
 }
 
 fn is_folder(path: &std::path::Path) -> bool {

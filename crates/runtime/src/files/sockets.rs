@@ -134,7 +134,7 @@ fn candidates(view: &View, engines: &[PathBuf]) -> Result<Vec<PathBuf>> {
         }
     }
     // A container gets its host's engine as a mount, from another network namespace.
-    let mounts = fs::read("/proc/self/mountinfo").step("list the host's mounts")?;
+    let mounts = paths::read_table("/proc/self/mountinfo").step("list the host's mounts")?;
     let points = lines(&mounts).filter_map(|line| line.split(|byte| *byte == b' ').nth(4));
     let points = points.map(|point| String::from_utf8_lossy(point).replace(r"\040", " ").into());
     found.extend(points.filter(|at: &PathBuf| folders.iter().any(|it| at.starts_with(it))));
@@ -147,7 +147,7 @@ fn bound() -> Result<Vec<PathBuf>> {
         let after_field = |rest: &'_ [u8]| rest.iter().position(|byte| *byte == b' ');
         (0..7).try_fold(line, |rest, _| Some(rest[after_field(rest)?..].trim_ascii_start()))
     }
-    let table = fs::read("/proc/self/net/unix").step("list the host's Unix sockets")?;
+    let table = paths::read_table("/proc/self/net/unix").step("list the host's Unix sockets")?;
     let named = lines(&table).skip(1).filter_map(path).filter(|path| !path.starts_with(b"@"));
     let mut paths: Vec<_> = named.map(|path| as_path(path).to_owned()).collect();
     paths.sort();

@@ -110,7 +110,8 @@ impl Lender<'_> {
             if let Some(root) = named.filter(|root| !self.is_broad(root)).or_else(usual) {
                 self.installation(&root);
                 // Shims hold the path as it was written.
-                if let Some(alias) = as_written.ancestors().find(|up| up.ends_with(name)) {
+                let alias = as_written.ancestors().find(|up| up.ends_with(name));
+                if let Some(alias) = alias.filter(|alias| *alias != root) {
                     self.lend_at(&root, alias, Cover::Grant);
                     self.mask_credentials(&root);
                 }

@@ -1,0 +1,119 @@
+//! The conversation with a sandbox's init, and what it has said about the sandbox as a whole.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use bulkhead_jail::{Control, Jail, Job, Notice, Totals};
+use bulkhead_plan::endpoint::Endpoint;
+
+use crate::attach::{Link, readable};
+use crate::error::{Error, Result};
+use crate::network::Network;
+use crate::ssh_agent::AgentRelay;
+
+/// Dying processes get this long under the CPU quota before it is lifted.
+const HURRY_AFTER: Duration = Duration::from_millis(20);
+
+#[derive(Debug)]
+pub struct Init {
+    pub jail: Jail,
+    pub network: Network,
+    agent: Option<AgentRelay>,
+    /// The gateway's sockets, until there is traffic. A run without any starts no thread.
+    dormant: Option<(Vec<Endpoint>, Vec<OwnedFd>)>,
+    /// Whether the gateway has work that does not come through those sockets.
+    eager: bool,
+    pub traced: bool,
+    /// Whether init is taking the sandbox down, or has gone.
+    pub ending: bool,
+    totals: Option<Totals>,
+}
+
+impl Init {
+    pub fn new(jail: Jail, network: Network, agent: Option<AgentRelay>, eager: bool) -> Self {
+        let (dormant, traced, ending, totals) = Default::default();
+        Self { jail, network, agent, dormant, eager, traced, ending, totals }
+    }
+
+    fn hear(&mut self) -> Result<(Notice, Vec<OwnedFd>)> {
+        let (notice, mut fds) = self.jail.receive().inspect_err(|_| self.ending = true)?;
+        match &notice {
+            Notice::Ready(roles) => {
+                self.agent.iter_mut().for_each(AgentRelay::unlink);
+                self.dormant = Some((roles.clone(), std::mem::take(&mut fds)));
+                if self.eager {
+                    self.wake()?;
+                }
+            }
+            Notice::TracingRefused => self.traced = true,
+            Notice::Down(totals) => (self.ending, self.totals) = (true, Some(*totals)),
+            _ => {}
+        }
+        Ok((notice, fds))
+    }
+
+    /// Waits until no command is left. There are no totals if init itself was killed.
+    pub fn take_down(&mut self) -> Result<Option<Totals>> {
+        if !self.ending {
+            self.jail.shut_down()?;
+        }
+        while self.totals.is_none() {
+            if !readable(&[&self.jail], HURRY_AFTER)? {
+                self.jail.hurry();
+            }
+            match self.hear() {
+                Err(Error::Jail(bulkhead_jail::Error::InitLost)) => {
+                    self.jail.kill();
+                    break;
+                }
+                heard => drop(heard?),
+            }
+        }
+        // The last traffic still counts.
+        if readable(self.dormant(), Duration::ZERO)? {
+            self.wake()?;
+        }
+        Ok(self.totals)
+    }
+}
+
+impl Link for Init {
+    fn open_terminal(&mut self) -> Result<[OwnedFd; 2]> {
+        self.jail.open_terminal()?;
+        loop {
+            if let (Notice::Terminal, fds) = self.hear()? {
+                return fds.try_into().map_err(|_| bulkhead_jail::Error::InitLost.into());
+            }
+        }
+    }
+
+    fn start(&mut self, job: Job, fds: &[OwnedFd]) -> Result<()> {
+        Ok(self.jail.start(job, fds)?)
+    }
+
+    fn control(&mut self, job: u32, control: Control) -> Result<()> {
+        Ok(self.jail.control(job, control)?)
+    }
+
+    fn receive(&mut self) -> Result<Notice> {
+        self.hear().map(|(notice, _)| notice)
+    }
+
+    fn dormant(&self) -> &[OwnedFd] {
+        self.dormant.as_ref().map_or(&[], |(_, fds)| fds)
+    }
+
+    fn wake(&mut self) -> Result<()> {
+        self.dormant.take().map_or(Ok(()), |(roles, fds)| self.network.serve(roles, fds))
+    }
+
+    fn tick(&mut self) -> Option<Duration> {
+        self.jail.tick()
+    }
+}
+
+impl AsFd for Init {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.jail.as_fd()
+    }
+}
