@@ -4,8 +4,10 @@ mod doctor;
 mod files;
 mod git;
 mod jail;
+mod library;
 mod limits;
 mod processes;
+mod second_kernel;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;

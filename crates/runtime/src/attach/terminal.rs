@@ -38,6 +38,8 @@ pub struct Terminal<'a> {
     shared: bool,
     /// The outer terminal's modes, while the job has the keyboard.
     saved: Option<Termios>,
+    /// Whether the job had the keyboard already when it last claimed it.
+    claimed_twice: bool,
     /// Whether the last keys held the one that suspends.
     suspend_typed: bool,
     typed: Vec<u8>,
@@ -66,6 +68,7 @@ impl<'a> Terminal<'a> {
             listening: input.is_some(),
             shared,
             saved: None,
+            claimed_twice: false,
             suspend_typed: false,
             typed: Vec::new(),
             shown: Vec::new(),
@@ -95,9 +98,11 @@ impl<'a> Terminal<'a> {
 
     /// The job needs the keyboard. Returns whether it can have it now.
     pub fn claim(&mut self) -> bool {
+        // A stop may cross our answer once. A job that goes on stopping has another reason.
         let had = self.saved.is_some();
+        let again = std::mem::replace(&mut self.claimed_twice, had);
         self.wants_keyboard = true;
-        !had && self.follow_foreground()
+        !(had && again) && self.follow_foreground()
     }
 
     /// Takes or leaves the keyboard, as our place demands. Returns whether the job has it.
