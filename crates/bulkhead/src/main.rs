@@ -20,6 +20,10 @@ const COMMANDS: &[Entry] = &[
     Entry::of::<commands::doctor::Doctor>("doctor"),
     Entry::of::<commands::policy::Policy>("policy"),
     Entry::of::<commands::secret::Secret>("secret"),
+    Entry::of::<commands::check::Check>("check"),
+    Entry::of::<commands::harden::Harden>("harden"),
+    Entry::of::<commands::export::Export>("export"),
+    Entry::of::<commands::probe::Probe>("probe"),
 ];
 
 fn main() -> ExitCode {

@@ -8,6 +8,7 @@ pub mod fork;
 pub mod landlock;
 pub mod mount;
 pub mod net;
+pub mod probe;
 pub mod process;
 pub mod seccomp;
 pub mod signal;

@@ -1,8 +1,12 @@
 //! The subcommands, one to a file, and the choice among them.
 
+pub mod check;
 pub mod doctor;
+pub mod export;
+pub mod harden;
 pub mod init;
 pub mod policy;
+pub mod probe;
 pub mod run;
 pub mod secret;
 pub mod trust;

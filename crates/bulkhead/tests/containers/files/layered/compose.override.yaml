@@ -1,0 +1,7 @@
+services:
+  overridden:
+    read_only: false
+    volumes: ["./work:/engine"]
+  reset:
+    cap_add: !reset []
+    security_opt: !override ["apparmor=unconfined"]
