@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bulkhead_plan::secret::{Secret, Source};
 use bulkhead_plan::{Access, Limits};
 use bulkhead_policy::Resolved;
 use serde::Serialize;
@@ -53,6 +54,14 @@ pub fn text(resolved: &Resolved) -> String {
     let published = network.publish.iter();
     add("publish", each(published.map(|p| format!("{} as host port {}", p.port, p.host_port))));
     add("host ports", each(&network.host_ports));
+    add("proxy", each(network.ignore_proxy.then_some("none")));
+    add("inspect", each(network.inspect_all.then_some("all")));
+    add("requests", each(&network.rules));
+    add("private", each(&network.private));
+    add("then only", each(&network.after_private));
+    add("secrets", network.secrets.iter().flat_map(secret).collect());
+    let recorded = [(network.record_queries, "query values"), (network.record_bodies, "bodies")];
+    add("audit", each(recorded.into_iter().filter_map(|(on, what)| on.then_some(what))));
     lines.join("\n")
 }
 
@@ -107,7 +116,61 @@ pub fn json(resolved: &Resolved) -> Value {
             "ca": paths(&network.ca),
             "publish": network.publish,
             "host_ports": network.host_ports,
+            "proxy": if network.ignore_proxy { "none" } else { "env" },
+            "inspect": if network.inspect_all { "all" } else { "needed" },
+            "rules": network.rules,
+            "private": network.private,
+            "after_private": network.after_private,
         },
+        "secrets": network.secrets.iter().map(secret_json).collect::<Vec<_>>(),
+        "audit": {"queries": network.record_queries, "bodies": network.record_bodies},
+    })
+}
+
+/// Where it comes from matters most to a reviewer: a command runs outside the sandbox.
+fn secret(secret: &Secret) -> Vec<String> {
+    let source = match &secret.source {
+        Source::Vault(name) => format!("the vault's {name}, else your ${name}"),
+        Source::Env(name) => format!("your ${name}"),
+        Source::File(path) => format!("the file {}", path.display()),
+        Source::Command { words, .. } => format!("running {words:?} outside the sandbox"),
+        _ => "an unknown source".into(),
+    };
+    let budget = &secret.budget;
+    let mut terms = each(secret.headers.iter().map(|name| format!("also in the header {name}")));
+    terms.extend(secret.query.iter().map(|name| format!("also in the parameter {name}")));
+    terms.extend((!secret.database_tls).then(|| "also in database logins without TLS".into()));
+    terms.extend(budget.requests.map(|count| format!("{count} requests")));
+    terms.extend(budget.rate.map(|(count, window)| format!("{count} in {}", duration(window))));
+    terms.extend(budget.expires.map(|time| format!("for {}", duration(time))));
+    let first = format!("{} to {}, from {source}", secret.name, each(&secret.hosts).join(", "));
+    [first].into_iter().chain(terms.iter().map(|term| format!("  {term}"))).collect()
+}
+
+fn secret_json(secret: &Secret) -> Value {
+    let millis = |time: Duration| u64::try_from(time.as_millis()).ok();
+    let source = match &secret.source {
+        Source::Vault(name) => json!({"vault": name}),
+        Source::Env(name) => json!({"env": name}),
+        Source::File(path) => json!({"file": path.to_string_lossy()}),
+        Source::Command { words, refresh } => {
+            json!({"command": words, "refresh_ms": refresh.map(millis)})
+        }
+        _ => Value::Null,
+    };
+    let rate = |(count, window)| json!({"requests": count, "window_ms": millis(window)});
+    json!({
+        "name": secret.name,
+        "hosts": secret.hosts,
+        "source": source,
+        "optional": secret.optional,
+        "headers": secret.headers,
+        "query": secret.query,
+        "prefix": secret.prefix,
+        "database_tls": secret.database_tls,
+        "requests": secret.budget.requests,
+        "rate": secret.budget.rate.map(rate),
+        "expires_ms": secret.budget.expires.map(millis),
     })
 }
 

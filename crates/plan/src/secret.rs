@@ -13,10 +13,12 @@ use crate::host::HostRule;
 pub struct Secret {
     /// The variable that holds the handle inside.
     pub name: String,
-    /// The only destinations that get the value. Without a port, 443.
+    /// The only destinations that get the value. Without a port, 80 and 443.
     pub hosts: Vec<HostRule>,
     /// Where the value comes from.
     pub source: Source,
+    /// Whether the sandbox starts without the variable when there is no value.
+    pub optional: bool,
     /// Headers that may carry it besides the usual ones, in lower case.
     pub headers: Vec<String>,
     /// Query parameters that may carry it.
@@ -40,6 +42,7 @@ impl Secret {
             source: Source::Vault(name.clone()),
             name,
             hosts: Vec::new(),
+            optional: false,
             headers: Vec::new(),
             query: Vec::new(),
             prefix: None,

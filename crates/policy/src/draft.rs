@@ -13,7 +13,7 @@ use bulkhead_plan::{Limits, Mount, Plan, Profile, Workspace, WorkspaceMode};
 
 use crate::error::{line_number, quote};
 use crate::keys::{Key, Kind};
-use crate::{Caller, Error, PolicyFile, Resolved, check, hide, paths, units};
+use crate::{Caller, Error, PolicyFile, Resolved, check, hide, paths, requests, secrets, units};
 
 /// The weight of a process outside any sandbox.
 const PLAIN_WEIGHT: u32 = 100;
@@ -37,7 +37,7 @@ impl Setting {
     /// One setting, or several for a comma list of hosts.
     pub fn each(key: &'static Key, value: OsString, origin: Origin) -> Vec<Self> {
         match (key.kind, value.to_str()) {
-            (Kind::Hosts, Some(list)) if !list.trim().is_empty() => {
+            (Kind::Hosts | Kind::Words, Some(list)) if !list.trim().is_empty() => {
                 let items = list.trim_end().split_terminator(',');
                 items.map(|item| Self { key, value: item.trim().into(), origin }).collect()
             }
@@ -127,12 +127,14 @@ pub(crate) struct Draft<'a> {
     pub hide: Vec<Given<'a, String>>,
     pub mounts: Vec<Given<'a, Mount>>,
     /// `None` passes the caller's value.
-    variables: BTreeMap<&'a str, Given<'a, Option<&'a OsStr>>>,
+    pub variables: BTreeMap<&'a str, Given<'a, Option<&'a OsStr>>>,
     pub allow: Vec<Given<'a, Vec<HostRule>>>,
     pub deny: Vec<Given<'a, Vec<HostRule>>>,
     pub pins: Vec<Given<'a, Pin>>,
     pub publish: Vec<Given<'a, Publish>>,
     pub host_ports: Vec<Given<'a, u16>>,
+    pub rules: Vec<Given<'a, requests::Written<'a>>>,
+    pub secrets: Vec<Given<'a, secrets::Written>>,
 }
 
 impl<'a> Draft<'a> {
@@ -154,6 +156,8 @@ impl<'a> Draft<'a> {
             pins: Vec::new(),
             publish: Vec::new(),
             host_ports: Vec::new(),
+            rules: Vec::new(),
+            secrets: Vec::new(),
         }
     }
 
@@ -172,6 +176,8 @@ impl<'a> Draft<'a> {
                 workspace.allow_broad = self.allow_broad;
                 workspace
             });
+        secrets::finish(&mut self)?;
+        requests::finish(&mut self)?;
         check::all(&self)?;
         self.plan.hide = self.globs()?;
 
@@ -218,6 +224,16 @@ impl<'a> Draft<'a> {
             }
         }
         Ok(distinct(globs.into_iter()))
+    }
+
+    pub fn private(&mut self, rules: Vec<HostRule>, setting: &'a Setting) {
+        self.plan.network.private.extend(rules.clone());
+        self.allow.push((rules, setting));
+    }
+
+    pub fn after_private(&mut self, rules: Vec<HostRule>, setting: &'a Setting) {
+        self.plan.network.after_private.extend(rules.clone());
+        self.allow.push((rules, setting));
     }
 
     pub fn name(&mut self, name: &str) -> Result<(), String> {

@@ -28,6 +28,10 @@ impl Error {
         Self { place: format!("{file}:{number}"), message, line: Some((number, line)) }
     }
 
+    pub(crate) fn without_its_text(self) -> Self {
+        Self { line: self.line.map(|(number, _)| (number, "...".into())), ..self }
+    }
+
     /// The line of the policy file that is at fault, from 1.
     pub fn line(&self) -> Option<usize> {
         self.line.as_ref().map(|(number, _)| *number)

@@ -41,8 +41,12 @@ impl PolicyFile {
         let text = encoding::decode(bytes).map_err(|(text, offset)| {
             Error::in_text(name, &text, offset, "this is not UTF-8 text; save it as UTF-8".into())
         })?;
-        let settings = read(&text)
-            .map_err(|(offset, problem)| Error::in_text(name, &text, offset, problem))?;
+        let settings = read(&text).map_err(|(offset, problem)| {
+            // The line may be a secret's value, written where no value belongs.
+            let is_delicate = problem.contains("[secrets.NAME]");
+            let error = Error::in_text(name, &text, offset, problem);
+            if is_delicate { error.without_its_text() } else { error }
+        })?;
         Ok(Self { name: name.into(), text, settings, folder: None, path: None, of_project: false })
     }
 
@@ -153,6 +157,9 @@ fn read_key(
     value: &Value<'_>,
     out: &mut Vec<Setting>,
 ) -> Result<(), Fault> {
+    if let Kind::Tables(fields) | Kind::Named(fields) = key.kind {
+        return read_entries(key, fields, at, value, out);
+    }
     let start = out.len();
     let mut add = |text: String, at| {
         out.extend(Setting::each(key, text.into(), Origin::File(at)));
@@ -170,11 +177,64 @@ fn read_key(
                 DeValue::String(text) => add(format!("{name}={text}"), at),
                 _ => Err((at, format!("the value of {} needs quotes", quote(name)))),
             }),
+        (_, DeValue::Array(items)) if key.never_empty && items.is_empty() => {
+            Err((at, format!("`{}` is empty; add an item, or leave the key out", key.path)))
+        }
         (_, DeValue::Array(items)) if key.list => {
             items.iter().try_for_each(|item| add(scalar(key, item)?, item.span().start))
         }
         _ => add(scalar(key, value)?, value.span().start),
     }
+}
+
+/// Reads the tables under `key`: for each a setting of `key` itself, and then those of its fields.
+fn read_entries(
+    key: &'static Key,
+    fields: &'static [Key],
+    at: usize,
+    value: &Value<'_>,
+    out: &mut Vec<Setting>,
+) -> Result<(), Fault> {
+    let header = match key.kind {
+        Kind::Named(_) => format!("[{}.NAME]", key.path),
+        _ => format!("[[{}]]", key.path),
+    };
+    let misshapen = |at| (at, format!("`{}` holds tables; put keys under `{header}`", key.path));
+    let entries = match (key.kind, value.get_ref()) {
+        (Kind::Named(_), DeValue::Table(table)) => in_order(table),
+        (Kind::Tables(_), DeValue::Table(_)) => vec![("", at, value)],
+        (Kind::Tables(_), DeValue::Array(items)) => {
+            items.iter().map(|item| ("", item.span().start, item)).collect()
+        }
+        _ => return Err(misshapen(at)),
+    };
+    if entries.len() > MAX_ITEMS {
+        return Err((at, format!("`{}` can hold at most {MAX_ITEMS} items", key.path)));
+    }
+    for (name, at, entry) in entries {
+        let table = entry.get_ref().as_table().ok_or_else(|| misshapen(at))?;
+        out.extend(Setting::each(key, name.into(), Origin::File(at)));
+        let mut seen = BTreeSet::new();
+        for (written, at, value) in in_order(table) {
+            let field = fields.iter().find(|field| words::same(written, field.place().1));
+            let field = field.ok_or_else(|| (at, unknown_field(&header, fields, written)))?;
+            if !seen.insert(field.path) {
+                let name = field.place().1;
+                return Err((at, format!("{} is a second spelling of `{name}`", quote(written))));
+            }
+            read_key(field, at, value, out)?;
+        }
+    }
+    Ok(())
+}
+
+fn unknown_field(header: &str, fields: &[Key], written: &str) -> String {
+    let names: Vec<_> = fields.iter().map(|field| field.place().1).collect();
+    let hint = match words::nearest(written, names.iter().map(|name| (*name, name))) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None => format!("the keys here are {}", names.join(", ")),
+    };
+    format!("unknown key {} under `{header}`; {hint}", quote(written))
 }
 
 /// A value as its flag would spell it.
@@ -186,8 +246,10 @@ fn scalar(key: &Key, value: &Value<'_>) -> Result<String, Fault> {
         Kind::Amount | Kind::Version => {
             (string().or_else(|| number(found)), "a number or a string")
         }
-        Kind::Variables | Kind::Unavailable => (None, "a table such as { NAME = \"value\" }"),
-        Kind::Text | Kind::Choice(_) | Kind::Hosts => (string(), "a string"),
+        Kind::Variables | Kind::Tables(_) | Kind::Named(_) | Kind::Unavailable => {
+            (None, "a table such as { NAME = \"value\" }")
+        }
+        Kind::Text | Kind::Choice(_) | Kind::Hosts | Kind::Words => (string(), "a string"),
     };
     text.ok_or_else(|| {
         let subject = if key.list { "each item of " } else { "" };

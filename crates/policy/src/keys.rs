@@ -3,7 +3,7 @@
 use bulkhead_plan::{Layer, Profile, Tier, WorkspaceMode};
 
 use crate::draft::{Draft, Setting};
-use crate::{hide, network, paths, units, words};
+use crate::{hide, network, paths, requests, secrets, units, words};
 
 /// Reads one value into the draft, or says what is wrong with it.
 type Apply = for<'a> fn(&mut Draft<'a>, &'a Setting) -> Result<(), String>;
@@ -21,10 +21,16 @@ pub(crate) enum Kind {
     Choice(fn() -> Vec<&'static str>),
     /// A string that may hold several host rules, with commas between.
     Hosts,
+    /// A string that may hold several words, likewise.
+    Words,
     /// A number or a string.
     Amount,
     /// A table of variables.
     Variables,
+    /// A list of tables with these keys. The key itself is applied at the start of each.
+    Tables(&'static [Key]),
+    /// A table of such tables. The key itself is applied to the name of each.
+    Named(&'static [Key]),
     /// Part of the contract that this version cannot enforce.
     Unavailable,
 }
@@ -37,21 +43,27 @@ pub(crate) struct Key {
     pub flag: Option<(&'static str, &'static str)>,
     pub kind: Kind,
     pub list: bool,
+    /// Whether an empty list is refused, since leaving the key out means everything.
+    pub never_empty: bool,
     pub help: &'static str,
     pub apply: Apply,
 }
 
 impl Key {
-    const fn one(path: &'static str, kind: Kind, help: &'static str, apply: Apply) -> Self {
-        Self { path, flag: None, kind, list: false, help, apply }
+    pub const fn one(path: &'static str, kind: Kind, help: &'static str, apply: Apply) -> Self {
+        Self { path, flag: None, kind, list: false, never_empty: false, help, apply }
     }
 
-    const fn many(path: &'static str, kind: Kind, help: &'static str, apply: Apply) -> Self {
+    pub const fn many(path: &'static str, kind: Kind, help: &'static str, apply: Apply) -> Self {
         Self { list: true, ..Self::one(path, kind, help, apply) }
     }
 
     const fn unavailable(path: &'static str) -> Self {
         Self::one(path, Kind::Unavailable, "", |_, _| Err(UNAVAILABLE.into()))
+    }
+
+    pub const fn never_empty(self) -> Self {
+        Self { never_empty: true, ..self }
     }
 
     const fn flag(self, name: &'static str, value: &'static str) -> Self {
@@ -60,7 +72,7 @@ impl Key {
 
     /// The table, which is empty at the top of the file, and the name in it.
     pub fn place(&self) -> (&'static str, &'static str) {
-        self.path.split_once('.').unwrap_or(("", self.path))
+        self.path.rsplit_once('.').unwrap_or(("", self.path))
     }
 
     pub fn is_available(&self) -> bool {
@@ -89,6 +101,9 @@ const MODES: &[(&str, Option<WorkspaceMode>)] = &[
     ("review", Some(WorkspaceMode::Review)),
     ("none", None),
 ];
+
+const INSPECT: &[(&str, bool)] = &[("needed", false), ("all", true)];
+const PROXY: &[(&str, bool)] = &[("env", false), ("none", true)];
 
 fn layers() -> Vec<(&'static str, Layer)> {
     Layer::ALL.iter().map(|&layer| (layer.name(), layer)).collect()
@@ -200,11 +215,38 @@ pub(crate) static KEYS: &[Key] = &[
     Key::many("network.host_ports", Kind::Amount, "Open a port on the host's loopback inside",
         |d, s| network::port(s.text()?).map(|port| d.host_ports.push((port, s))),
     ).flag("host-port", "PORT"),
+    Key::one("network.proxy", Kind::Choice(|| names(PROXY)),
+        "The proxy to go through: env (the default: HTTPS_PROXY and its like) or none",
+        |d, s| words::choose(s.text()?, PROXY).map(|none| d.plan.network.ignore_proxy = none),
+    ).flag("proxy", "env|none"),
+    Key::one("network.inspect", Kind::Choice(|| names(INSPECT)),
+        "Where TLS is opened: needed (the default: for secrets and request rules) or all",
+        |d, s| words::choose(s.text()?, INSPECT).map(|all| d.plan.network.inspect_all = all),
+    ).flag("inspect", "needed|all"),
+    Key::many("network.private", Kind::Hosts,
+        "Allow a host whose data must stay in: reaching it closes the other hosts",
+        |d, s| network::rules(s.text()?).map(|rules| d.private(rules, s)),
+    ).flag("private", "HOST[:PORT]"),
+    Key::many("network.after_private", Kind::Hosts,
+        "Allow a host, and keep it open once a private one was reached",
+        |d, s| network::rules(s.text()?).map(|rules| d.after_private(rules, s)),
+    ).flag("after-private", "HOST[:PORT]"),
+    Key::many("network.rule", Kind::Tables(requests::FIELDS), "Rules for HTTP requests",
+        |d, s| { d.rules.push((Default::default(), s)); Ok(()) },
+    ),
+    Key::one("secrets", Kind::Named(secrets::FIELDS),
+        "Put a handle in $NAME, and swap it for the value toward HOST, which is allowed",
+        secrets::open,
+    ).flag("secret", "NAME@HOST"),
 
-    Key::unavailable("network.rule"),
-    Key::unavailable("network.inspect"),
+    Key::one("audit.queries", Kind::Switch, "Record the values of query parameters",
+        |d, s| s.switch().map(|on| d.plan.network.record_queries = on),
+    ),
+    Key::one("audit.bodies", Kind::Switch, "Record the start of each visible request's body",
+        |d, s| s.switch().map(|on| d.plan.network.record_bodies = on),
+    ),
+
     Key::unavailable("tools"),
-    Key::unavailable("secrets").flag("secret", "NAME@HOST"),
     Key::unavailable("image").flag("image", "REF"),
     Key::unavailable("accel").flag("accel", "ACCEL"),
 ];

@@ -26,7 +26,9 @@ mod keys;
 mod network;
 mod paths;
 mod presets;
+mod requests;
 mod schema;
+mod secrets;
 mod units;
 mod words;
 

@@ -1,6 +1,6 @@
 //! Host rules, pins and ports.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use bulkhead_plan::host::{Host, HostPattern, HostRule, InvalidHost};
 use bulkhead_plan::network::{Pin, Publish};
@@ -16,8 +16,16 @@ pub(crate) fn rules(text: &str) -> Result<Vec<HostRule>, String> {
         None if Preset::ALL.iter().any(|preset| preset.name == text) => Err(format!(
             "did you mean the preset `@{text}`? For a host of that name, write `{text}.`"
         )),
-        None => Ok(vec![rule(text)?]),
+        None => Ok(vec![one_localhost(rule(text)?)]),
     }
+}
+
+/// `localhost` is never looked up, so a rule for that name would match nothing.
+fn one_localhost(mut rule: HostRule) -> HostRule {
+    if matches!(&rule.pattern, HostPattern::Name(name) if name.as_str() == "localhost") {
+        rule.pattern = HostPattern::Addresses(IpAddr::from(Ipv4Addr::LOCALHOST).into());
+    }
+    rule
 }
 
 /// Whether the deny rules leave nothing of `allow`.

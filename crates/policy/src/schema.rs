@@ -24,12 +24,18 @@ pub fn schema() -> String {
     format!("{root:#}")
 }
 
+fn entry(fields: &[Key]) -> Value {
+    let fields = fields.iter().map(|field| (field.place().1, describe(field)));
+    json!({"type": "object", "additionalProperties": false, "properties": Value::from_iter(fields)})
+}
+
 fn describe(key: &Key) -> Value {
     let item = match key.kind {
         Kind::Version => json!({"const": VERSION}),
         Kind::Switch => json!({"type": "boolean"}),
         Kind::Text => json!({"type": "string"}),
         Kind::Choice(names) => json!({"enum": names()}),
+        Kind::Words => json!({"type": "string"}),
         Kind::Hosts => {
             let presets: Vec<_> = Preset::ALL.iter().map(|p| format!("@{}", p.name)).collect();
             json!({"type": "string", "examples": presets})
@@ -38,6 +44,8 @@ fn describe(key: &Key) -> Value {
         Kind::Variables => json!({
             "type": "object", "additionalProperties": {"type": "string"}, "maxProperties": MAX_ITEMS
         }),
+        Kind::Tables(fields) => entry(fields),
+        Kind::Named(fields) => json!({"type": "object", "additionalProperties": entry(fields)}),
         Kind::Unavailable => json!({"not": {}}),
     };
     let mut schema = if key.list {

@@ -147,15 +147,9 @@ fn contradictions() {
 
 #[test]
 fn what_is_not_implemented_is_refused_by_name() {
-    for (file, flags, name) in [
-        ("[secrets.KEY]\nhosts = ['a.test']", "", "`secrets`"),
-        ("[[network.rule]]\nhost = 'a.test'", "", "`network.rule`"),
-        ("network.inspect = 'all'", "", "`network.inspect`"),
-        ("[tools]", "", "`tools`"),
-        ("", "secret=KEY@a.test", "--secret"),
-        ("", "image=debian", "--image"),
-        ("", "accel=kvm", "--accel"),
-    ] {
+    for (file, flags, name) in
+        [("[tools]", "", "`tools`"), ("", "image=debian", "--image"), ("", "accel=kvm", "--accel")]
+    {
         refused(file, flags, &format!("{name}: this version of Bulkhead does not implement it"));
     }
 }
