@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::io;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::rc::Rc;
 
 use bulkhead_plan::event::{Decision, Event, Kind, Reason};
@@ -18,8 +19,8 @@ pub struct Connection {
     host: Option<Host>,
     port: u16,
     pub address: Cell<Option<SocketAddr>>,
-    pub sent: Cell<u64>,
-    pub received: Cell<u64>,
+    sent: Cell<u64>,
+    received: Cell<u64>,
     error: Cell<Option<String>>,
     allowed: Cell<bool>,
     uploading: Cell<bool>,
@@ -91,6 +92,16 @@ impl Connection {
         event
     }
 
+    /// Accounts for bytes that were relayed, and returns the direction's total before and after.
+    pub fn count(&self, outbound: bool, bytes: usize) -> Range<u64> {
+        let add = |total: u64| total.saturating_add(bytes as u64);
+        let total = if outbound { &self.sent } else { &self.received };
+        if outbound {
+            self.shared.sent.update(add);
+        }
+        total.replace(add(total.get()))..total.get()
+    }
+
     /// Notes that all that the sandbox sent has been passed on, so stopping need not wait.
     pub fn upload_done(&self) {
         if self.uploading.replace(false) {
@@ -102,7 +113,7 @@ impl Connection {
     }
 
     /// Ends the connection with the outcome of serving it.
-    pub fn close(self, outcome: io::Result<()>) {
+    pub fn close(&self, outcome: io::Result<()>) {
         self.upload_done();
         self.error.set(outcome.err().map(|error| error.to_string()));
     }

@@ -69,6 +69,11 @@ impl Grant {
 pub struct Approved(SocketAddr);
 
 impl Approved {
+    /// An address of the proxy. The caller chose it and the sandbox cannot, so no rule applies.
+    pub fn proxy(address: IpAddr, port: u16) -> Self {
+        Self(SocketAddr::new(address, port))
+    }
+
     pub fn address(self) -> SocketAddr {
         self.0
     }

@@ -7,8 +7,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use bulkhead_plan::event::{Decision, Event, Kind, Reason};
 use bulkhead_plan::host::Host;
 use bulkhead_plan::report::Denied;
+use bulkhead_plan::secret::Secret;
 
-use crate::Sink;
+use crate::{Sink, verify};
 
 /// Different refusals that are kept. Further ones are only counted.
 const ENTRIES: usize = 64;
@@ -71,6 +72,8 @@ impl Sink for Denials {
             },
             // A name may have other addresses. If it has none, its connection is refused too.
             (_, Kind::Address) => {}
+            // A model's conversation quotes handles all the time.
+            (_, Kind::Secret) if event.place.as_deref() == Some(Secret::IN_BODY) => {}
             (Some(decision), _) if !decision.allowed && decision.reason != Reason::NotAHost => {
                 self.tally().add(describe(&event, decision), event.record.as_deref());
             }
@@ -153,12 +156,29 @@ fn describe(event: &Event, decision: &Decision) -> Denied {
         (_, None, _) if decision.reason == Reason::NoName => "the request names no host".into(),
         _ => decision.reason.to_string(),
     };
+    if let Some(rule) =
+        event.request_rule.as_ref().filter(|_| decision.reason == Reason::RequestRule)
+    {
+        reason = format!("denied by the rule `{rule}`");
+    }
+    if let Some(problem) = &event.error {
+        reason = format!("{reason}: {problem}");
+    }
+    match (&event.secret, &event.place, event.method.as_ref().zip(event.path.as_ref())) {
+        (Some(secret), Some(place), _) => reason = format!("{secret} in {place}: {reason}"),
+        (Some(secret), ..) => reason = format!("{secret}: {reason}"),
+        (.., Some((method, path))) => reason = format!("{method} {path:.80}: {reason}"),
+        _ => {}
+    }
     let resolved = event.address.filter(|_| event.kind == Kind::Connect);
     if let Some(address) = resolved {
         reason = format!("it resolves to {}, {reason}", address.ip());
     }
     let flag = match decision.reason {
         Reason::NotAllowed => Some(allow_flag(&target)),
+        Reason::BadCertificate if event.error.as_deref() == Some(verify::UNKNOWN_ISSUER) => {
+            Some("--ca FILE".into())
+        }
         Reason::PrivateAddress
         | Reason::HostAddress
         | Reason::LinkLocalAddress

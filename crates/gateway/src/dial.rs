@@ -56,6 +56,31 @@ pub async fn granted(connection: &Connection, grant: &Grant) -> io::Result<Strea
     Ok(stream)
 }
 
+/// Does for a destination behind a proxy what can be done without resolving its name.
+pub fn approve_for_proxy(connection: &Connection, grant: &Grant) -> io::Result<()> {
+    if let Source::Known(address) = grant.source() {
+        connection.address.set(Some(grant.destination(address)));
+        let verdict = connection.shared.rules().approve(grant, address, is_own);
+        let kind = if verdict.is_ok() { Kind::Address } else { Kind::Connect };
+        connection.follow(kind, verdict).ok_or_else(refused)?;
+    }
+    tighten_if_private(connection, grant, grant.host(), grant.port());
+    Ok(())
+}
+
+/// Connects to the caller's proxy.
+pub async fn proxy(connection: &Connection, host: &Host, port: u16) -> io::Result<Stream> {
+    let addresses = match host {
+        Host::Address(address) => vec![*address],
+        Host::Name(name) => Box::pin(connection.shared.resolver.lookup(name)).await?,
+    };
+    let approved: Vec<_> = addresses.into_iter().map(|ip| Approved::proxy(ip, port)).collect();
+    let stream = first_to_answer(connection, &approved).await;
+    // The rules are about destinations, and would find fault with the proxy's address.
+    connection.address.set(None);
+    stream
+}
+
 /// This comes before the dial, so other connections are closed before any private byte arrives.
 fn tighten_if_private(connection: &Connection, grant: &Grant, host: &Host, port: u16) {
     let shared = &connection.shared;

@@ -11,10 +11,11 @@ use tokio::task::spawn_local;
 
 use crate::connection::{Connection, refused};
 use crate::decide::{Grant, Verdict};
+use crate::link::Link;
 use crate::relay::Relay;
 use crate::shared::Shared;
 use crate::stream::Stream;
-use crate::{dial, dns, http, tls};
+use crate::{dial, dns, http, inspect, proxy, tls};
 
 /// What the sandbox means by an address, and whether it may connect there.
 pub fn judge(shared: &Shared, dialled: SocketAddr) -> (Host, Verdict<Grant>) {
@@ -71,6 +72,7 @@ async fn ask_first(connection: Connection, host: Host, port: u16, inside: Stream
 
 /// Serves a connection for as long as the rules uphold its grant.
 async fn carry(connection: Connection, grant: Grant, inside: Stream) {
+    let (connection, inside) = (Rc::new(connection), Rc::new(inside));
     let outcome = tokio::select! {
         biased;
         decision = withdrawn(&connection, &grant) => {
@@ -94,14 +96,21 @@ async fn withdrawn(connection: &Connection, grant: &Grant) -> Decision {
 }
 
 /// One address can serve many sites, so on the web's ports the name inside must match too.
-async fn serve(connection: &Connection, grant: &Grant, inside: &Stream) -> io::Result<()> {
+async fn serve(connection: &Rc<Connection>, grant: &Grant, inside: &Rc<Stream>) -> io::Result<()> {
+    if inspect::applies(&connection.shared, grant) {
+        return Box::pin(inspect::serve(connection, grant, inside)).await;
+    }
     let pending = match (grant.host(), grant.port()) {
         (Host::Name(_), 80) => return Box::pin(http::serve(connection, grant, inside)).await,
-        (Host::Name(_), 443) => {
-            Box::pin(tls::check(connection, grant.host(), inside)).await?.ok_or_else(refused)?
-        }
+        (Host::Name(_), 443) => Box::pin(tls::check(connection, grant.host(), inside)).await?,
         _ => Vec::new(),
     };
+    if let Some(proxy) = connection.shared.setup.proxies.route(grant) {
+        let mut inside = Link::inside(inside.clone());
+        inside.pending.extend(pending);
+        let tunnel = async { inside.relay(proxy::open(connection, grant, proxy).await?).await };
+        return Box::pin(tunnel).await;
+    }
     let outside = dial::granted(connection, grant).await?;
     Relay { connection, inside, outside: &outside }.raw(pending).await
 }

@@ -55,7 +55,7 @@ async fn gateway(rules: &str, unlisted: Unlisted) -> (Rc<Shared>, Arc<Outside>) 
     });
     let outside = Arc::new(Outside::default());
     let control = Control::new(network, outside.clone());
-    (Rc::new(Shared::new(control, Some(outside.clone()))), outside)
+    (Rc::new(Shared::new(control, Default::default(), Some(outside.clone()))), outside)
 }
 
 async fn connect(shared: &Rc<Shared>, name: &str, port: u16) -> TcpStream {

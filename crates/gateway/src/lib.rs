@@ -2,7 +2,8 @@
 //!
 //! A tier opens sockets inside the sandbox (see [`bulkhead_plan::endpoint`]) and the gateway serves
 //! them from outside: it answers DNS with placeholder addresses, decides each connection, and
-//! relays those that the plan allows. Every decision goes to a [`Sink`].
+//! relays those that the plan allows. Where a secret or a request rule applies, it opens the TLS
+//! and reads the requests. Every decision goes to a [`Sink`].
 //!
 //! The process must ignore `SIGPIPE`, as Rust programs do by default: `splice` cannot suppress it.
 
@@ -19,22 +20,28 @@ mod egress;
 mod egress_tests;
 mod explain;
 mod http;
+mod inspect;
 mod lifecycle;
 mod limits;
+mod link;
 mod names;
 mod own_address;
 mod pace;
 mod pipes;
+mod proxy;
 mod publish;
 mod refusals;
 mod relay;
 mod resolve;
+mod secrets;
 mod serve;
+mod setup;
 mod shared;
 mod stream;
 #[cfg(test)]
 mod testing;
 mod tls;
+mod verify;
 
 use std::io;
 use std::net::SocketAddr;
@@ -47,6 +54,7 @@ pub use control::{Change, Control};
 pub use denials::Denials;
 pub use explain::{Explanation, explain};
 pub use lifecycle::{Gateway, Prepared};
+pub use setup::Caller;
 
 /// The gateway's way into a sandbox, for published ports.
 pub trait Inside: Send {
@@ -77,6 +85,18 @@ pub enum Error {
     /// A port is both published and granted as a host port.
     #[error("host port {0} is published, so it cannot also be granted to the sandbox")]
     Loop(u16),
+    /// A secret has no value.
+    #[error(transparent)]
+    Secret(#[from] bulkhead_vault::Error),
+    /// The caller's proxy cannot be used.
+    #[error("${variable} {problem}; correct it, or pass --proxy none")]
+    #[non_exhaustive]
+    Proxy {
+        /// The variable that names it.
+        variable: &'static str,
+        /// What is wrong.
+        problem: &'static str,
+    },
     /// The gateway's thread could not start.
     #[error("cannot start the gateway: {0}")]
     Start(io::Error),

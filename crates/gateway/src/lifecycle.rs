@@ -9,15 +9,18 @@ use bulkhead_plan::endpoint::Endpoint;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{AddressFamily, Shutdown, SocketFlags, SocketType, shutdown, socketpair};
+use rustls::pki_types::CertificateDer;
 
 use crate::serve::{self, Role};
+use crate::setup::Setup;
 use crate::shared::Shared;
-use crate::{Ask, Control, Error, Inside, Sink, publish};
+use crate::{Ask, Caller, Control, Error, Inside, Sink, publish};
 
 /// A gateway whose published ports are bound, and which has no sandbox yet.
 pub struct Prepared {
     network: Network,
     published: Vec<(u16, OwnedFd)>,
+    setup: Box<Setup>,
     ask: Option<Arc<dyn Ask>>,
 }
 
@@ -31,10 +34,14 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// Binds the published ports, so that a busy one is known before the sandbox starts. This
-    /// starts no thread.
-    pub fn prepare(network: &Network) -> Result<Prepared, Error> {
-        Ok(Prepared { published: publish::bind(network)?, network: network.clone(), ask: None })
+    /// Binds the published ports and fetches the secrets, so that what is missing is known before
+    /// the sandbox starts. This starts no thread.
+    ///
+    /// With secrets, the process then holds their values: it is made undumpable, and a sandbox's
+    /// init must not be a later fork of it.
+    pub fn prepare(network: &Network, caller: Caller<'_>) -> Result<Prepared, Error> {
+        let (published, setup) = (publish::bind(network)?, Setup::new(network, caller)?);
+        Ok(Prepared { published, setup: setup.into(), network: network.clone(), ask: None })
     }
 
     /// A handle that changes the rules while the gateway runs.
@@ -65,6 +72,24 @@ impl std::fmt::Debug for Prepared {
 }
 
 impl Prepared {
+    /// The name and the handle of each secret, for the sandbox's environment.
+    pub fn handles(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.setup.secrets.leases.iter().map(|lease| (&*lease.secret().name, lease.handle()))
+    }
+
+    /// The name of a secret whose value is in `text`, and is too long to be there by chance.
+    pub fn secret_in(&self, text: &str) -> Option<&str> {
+        let is_in = |value: &str| value.len() >= 12 && text.contains(value);
+        let mut leases = self.setup.secrets.leases.iter();
+        let lease = leases.find(|lease| lease.values().iter().any(|value| is_in(value.expose())));
+        lease.map(|lease| &*lease.secret().name)
+    }
+
+    /// The certificate that the sandbox must trust, if any of its TLS is opened.
+    pub fn authority(&self) -> Option<&CertificateDer<'static>> {
+        self.setup.authority.as_ref().map(|authority| authority.certificate())
+    }
+
     /// Sets who answers when the plan says to ask. With nobody, unlisted destinations are refused.
     #[must_use]
     pub fn asking(self, ask: Arc<dyn Ask>) -> Self {
@@ -79,7 +104,7 @@ impl Prepared {
         inside: Box<dyn Inside>,
         sink: Arc<dyn Sink>,
     ) -> Result<Gateway, Error> {
-        let Self { network, published, ask } = self;
+        let Self { network, published, setup, ask } = self;
         let sockets = assign_roles(endpoints, published, inside);
         let control = Control::new(network, sink);
         let served = control.clone();
@@ -89,7 +114,7 @@ impl Prepared {
         let thread = thread::Builder::new().name("gateway".into()).spawn(move || {
             // Most sandboxes never use the network, and those never pay for a runtime.
             if wait_for_traffic(&sockets, &stopped) != Ok(false) {
-                serve::run(Shared::new(served, ask), sockets, stopped);
+                serve::run(Shared::new(served, *setup, ask), sockets, stopped);
             }
         });
         Ok(Gateway { stop, thread: Some(thread.map_err(Error::Start)?), control })

@@ -32,6 +32,38 @@ pub const RECORDED_PATH_BYTES: usize = 2048;
 /// HTTP requests that await their response on one connection. The next is not read until then.
 pub const PIPELINED: usize = 64;
 
+/// One read of an inspected connection.
+pub const LINK_BYTES: usize = 64 * 1024;
+/// What HTTP/1 may buffer in each direction, on the first [`WIDE_FLOWS`] inspected connections.
+pub const WIDE_BUFFER_BYTES: usize = 256 * 1024;
+/// What a server may send ahead on an HTTP/2 stream, on those connections and on the others.
+pub const WIDE_WINDOW_BYTES: u32 = 2 * 1024 * 1024;
+pub const WINDOW_BYTES: u32 = 128 * 1024;
+/// HTTP/2 streams on one connection.
+pub const STREAMS: u32 = 256;
+/// Inspected requests that are under way. One more is refused.
+pub const EXCHANGES: usize = 2048;
+/// Handles in one request's head, each in each place. Further ones are not swapped.
+pub const HANDLES: usize = 32;
+/// A body that must be hashed for an AWS signature. Twice this is held at once.
+pub const SIGNED_BYTES: u32 = 32 * 1024 * 1024;
+/// The part of a request's body that events have.
+pub const RECORDED_BODY_BYTES: usize = 64 * 1024;
+/// Certificates that are kept for reuse.
+pub const LEAVES: usize = 256;
+/// For secrets' commands and for requests to init.
+pub const BLOCKING_THREADS: usize = 4;
+
+/// How long a sandbox's certificate authority is valid.
+pub const AUTHORITY: Duration = Duration::from_hours(30 * 24);
+/// A server's silence after which an unfinished line of a scrubbed body is passed on.
+pub const PAUSE: Duration = Duration::from_millis(200);
+/// For what came before an abort to be written.
+pub const BEFORE_ABORT: Duration = Duration::from_millis(10);
+/// How often an open session's secrets are checked for revocation and expiry.
+pub const RECHECK: Duration = Duration::from_secs(1);
+/// For a database login, during which a secret's command may run.
+pub const LOGIN: Duration = Duration::from_secs(180);
 /// For a TLS hello, the first HTTP request, or a DNS query over TCP.
 pub const HANDSHAKE: Duration = Duration::from_secs(60);
 /// For the lookup, and again for the dial.

@@ -187,15 +187,8 @@ impl Flow<'_> {
     /// Accounts for bytes that were passed on. Socket buffers grow with traffic, so this is also
     /// where they are bounded.
     fn count(&mut self, bytes: usize) {
-        let Connection { shared, sent, received, .. } = self.connection;
-        let add = |total: u64| total.saturating_add(bytes as u64);
-        let total = if self.outbound { sent } else { received };
-        let before = total.replace(add(total.get()));
-        if self.outbound {
-            shared.sent.update(add);
-        }
-        if (before..total.get()).contains(&(limits::NARROW_BYTES as u64)) {
-            self.wide = shared.wide_flows.try_acquire().ok();
+        if self.connection.count(self.outbound, bytes).contains(&(limits::NARROW_BYTES as u64)) {
+            self.wide = self.connection.shared.wide_flows.try_acquire().ok();
             if self.wide.is_none() {
                 self.from.narrow(self.to);
             }

@@ -41,7 +41,7 @@ pub enum Role {
 pub fn run(shared: Shared, sockets: Vec<(Role, OwnedFd)>, stop: OwnedFd) {
     let shared = Rc::new(shared);
     let mut builder = Builder::new_current_thread();
-    builder.enable_all().max_blocking_threads(1);
+    builder.enable_all().max_blocking_threads(limits::BLOCKING_THREADS);
     let outcome = builder.build_local(LocalOptions::default()).and_then(|runtime| {
         let outcome = runtime.block_on(serve(&shared, sockets, stop));
         // This drops every task, and does not wait for a request to an init that is gone.

@@ -14,15 +14,24 @@ use crate::names::Names;
 use crate::pace::Pace;
 use crate::pipes::Pipes;
 use crate::resolve::Resolver;
+use crate::secrets::Bindings;
+use crate::setup::Setup;
 use crate::{Ask, Control, limits};
 
 pub struct Shared {
     pub control: Control,
+    pub setup: Setup,
+    pub bindings: Bindings,
     pub asker: Option<Asker>,
     pub names: RefCell<Names>,
     pub resolver: Resolver,
     pub pipes: Pipes,
     pub wide_flows: Semaphore,
+    pub wide_links: Semaphore,
+    /// Inspected requests that are under way.
+    pub exchanges: Arc<Semaphore>,
+    /// Memory for the bodies that an AWS signature covers.
+    pub signed_bytes: Arc<Semaphore>,
     pub query_pace: Pace,
     pub refusal_pace: Pace,
     /// Connections ever accepted.
@@ -38,10 +47,15 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(control: Control, ask: Option<Arc<dyn Ask>>) -> Self {
+    pub fn new(control: Control, setup: Setup, ask: Option<Arc<dyn Ask>>) -> Self {
         Self {
             names: RefCell::new(Names::new(control.planned())),
             control,
+            setup,
+            bindings: Bindings::default(),
+            wide_links: Semaphore::new(limits::WIDE_FLOWS),
+            exchanges: Semaphore::new(limits::EXCHANGES).into(),
+            signed_bytes: Semaphore::new(2 * limits::SIGNED_BYTES as usize).into(),
             asker: ask.map(Asker::new),
             resolver: Resolver::new(),
             pipes: Pipes::default(),

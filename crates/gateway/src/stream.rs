@@ -1,15 +1,16 @@
 //! A TCP socket that ends in a reset unless it was finished, so no failure can look like an end.
 
 use std::cell::Cell;
-use std::io;
+use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags, Shutdown, sockopt};
-use tokio::io::Interest;
+use tokio::io::{Interest, ReadBuf};
 use tokio::net::TcpStream;
 
 use crate::limits;
@@ -99,6 +100,42 @@ impl Stream {
             bytes = &bytes[sent.await?..];
         }
         Ok(())
+    }
+
+    /// Reads what has arrived, and returns how much. Zero is the end of the stream.
+    pub fn poll_receive(
+        &self,
+        context: &mut Context,
+        out: &mut ReadBuf,
+    ) -> Poll<io::Result<usize>> {
+        loop {
+            ready!(self.socket.poll_read_ready(context))?;
+            return Poll::Ready(match self.socket.try_read_buf(out) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
+                Ok(0) if self.was_reset.get() => Err(Errno::CONNRESET.into()),
+                Ok(count) if out.remaining() > 0 && count > 0 => {
+                    // The socket is drained. This saves the call that would find that out.
+                    let drained = || Err::<(), _>(io::ErrorKind::WouldBlock.into());
+                    let _ = self.socket.try_io(Interest::READABLE, drained);
+                    Ok(count)
+                }
+                outcome => outcome,
+            });
+        }
+    }
+
+    pub fn poll_send(&self, context: &mut Context, parts: &[IoSlice]) -> Poll<io::Result<usize>> {
+        loop {
+            ready!(self.socket.poll_write_ready(context))?;
+            match self.socket.try_write_vectored(parts) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                    self.was_reset.set(true);
+                    return Poll::Ready(Err(error));
+                }
+                outcome => return Poll::Ready(outcome),
+            }
+        }
     }
 
     /// Ends the sending half cleanly.

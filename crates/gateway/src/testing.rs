@@ -34,7 +34,7 @@ impl Sink for Events {
 
 pub fn shared(rules: &str) -> (Shared, Arc<Events>) {
     let events = Arc::new(Events::default());
-    (Shared::new(Control::new(network(rules), events.clone()), None), events)
+    (Shared::new(Control::new(network(rules), events.clone()), Default::default(), None), events)
 }
 
 /// The same cases on every run.

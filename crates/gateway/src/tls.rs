@@ -8,7 +8,7 @@ use bulkhead_plan::host::Host;
 use rustls::server::Acceptor;
 use tokio::time::timeout;
 
-use crate::connection::Connection;
+use crate::connection::{Connection, refused};
 use crate::decide::same_name;
 use crate::limits;
 use crate::stream::Stream;
@@ -21,7 +21,7 @@ pub async fn check(
     connection: &Connection,
     dialled: &Host,
     inside: &Stream,
-) -> io::Result<Option<Vec<u8>>> {
+) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let mut hello = Hello::default();
     let read = async {
@@ -38,16 +38,26 @@ pub async fn check(
     };
     let Ok(claimed) = timeout(limits::HANDSHAKE, read).await?? else {
         connection.decide(Kind::ServerName, Decision::refuse(Reason::NotTls, None));
-        return Ok(None);
+        return Err(refused());
     };
+    judge(connection, dialled, claimed, inside).await.map(|()| bytes)
+}
+
+/// Records whether a hello names the dialled host, and tells the client if it does not.
+pub async fn judge(
+    connection: &Connection,
+    dialled: &Host,
+    claimed: Option<Host>,
+    inside: &Stream,
+) -> io::Result<()> {
     let decision = same_name(dialled, claimed.as_ref());
     let mut event = connection.event(Kind::ServerName);
     event.claimed = claimed;
     if !connection.decide_on(event, decision) {
         inside.send(&UNRECOGNIZED_NAME).await?;
-        return Ok(None);
+        return Err(refused());
     }
-    Ok(Some(bytes))
+    Ok(())
 }
 
 #[derive(Debug, PartialEq, Eq)]

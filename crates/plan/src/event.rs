@@ -37,6 +37,9 @@ pub struct Event {
     /// Its path and query, cut at 2 KiB. Query values are left out unless the plan asks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
+    /// The request rule that matched it, such as `deny DELETE example.com /**`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_rule: Option<String>,
     /// A piece of its body, with bytes that are not UTF-8 replaced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body: Option<String>,
@@ -58,7 +61,7 @@ pub struct Event {
     /// Bytes relayed into the sandbox.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub received: Option<u64>,
-    /// Why a connection did not end cleanly.
+    /// Why a connection did not end cleanly, or what was wrong with a certificate or the proxy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
@@ -76,6 +79,7 @@ impl Event {
             claimed: None,
             method: None,
             path: None,
+            request_rule: None,
             body: None,
             secret: None,
             place: None,
@@ -225,6 +229,10 @@ pub enum Reason {
     RateLimited,
     /// The value cannot be put into this request.
     Unusable,
+    /// The login is not over TLS, and the secret demands that.
+    NeedsTls,
+    /// The caller's proxy refused the connection, or cannot be reached.
+    Proxy,
 }
 
 impl fmt::Display for Reason {
@@ -268,6 +276,8 @@ impl fmt::Display for Reason {
             Self::BudgetSpent => "the secret's budget of requests is spent",
             Self::RateLimited => "the secret is used faster than its rate",
             Self::Unusable => "the secret cannot be used in this request",
+            Self::NeedsTls => "the login is not over TLS; use TLS, or set `database_tls = false`",
+            Self::Proxy => "the proxy failed",
         })
     }
 }

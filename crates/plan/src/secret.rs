@@ -35,6 +35,9 @@ impl Secret {
     /// The longest name.
     pub const NAME_BYTES: usize = 128;
 
+    /// An event's place for a handle in a request's body.
+    pub const IN_BODY: &str = "body";
+
     /// A secret from the vault, else from the caller's variable of that name, bound to no host.
     pub fn new(name: impl Into<String>) -> Self {
         let name = name.into();

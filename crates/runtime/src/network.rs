@@ -4,14 +4,16 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use bulkhead_gateway::{Denials, Gateway, Inside, Prepared};
+use bulkhead_gateway::{Caller, Denials, Gateway, Inside, Prepared};
 use bulkhead_jail::SocketSource;
 use bulkhead_plan::Plan;
 use bulkhead_plan::endpoint::Endpoint;
 use bulkhead_plan::report::Denied;
 use bulkhead_sys::signal::Signals;
+use bulkhead_vault::Vault;
 
-use crate::error::Result;
+use crate::Home;
+use crate::error::{Error, Result};
 use crate::files::{self, View};
 
 /// A sandbox's gateway, from before the sandbox stands until after it has gone.
@@ -25,9 +27,25 @@ pub struct Network {
 impl Network {
     /// Does all that can fail before the start, and adds what the sandbox must see.
     pub fn prepare(plan: &Plan, view: &mut View) -> Result<Self> {
-        files::trust(view, &files::read_authorities(&plan.network.ca)?);
-        let prepared = Some(Gateway::prepare(&plan.network)?);
-        Ok(Self { prepared, gateway: None, denials: Arc::default() })
+        let mut trusted = files::read_authorities(&plan.network.ca)?;
+        let mut caller = Caller::new(&|name| std::env::var_os(name));
+        caller.vault = Home::find().map(|home| Vault::at(home.path().join(Vault::FOLDER)));
+        caller.system_roots = files::SYSTEM_BUNDLES.map(Into::into).into();
+        caller.authorities = trusted.clone();
+        let prepared = Gateway::prepare(&plan.network, caller)?;
+
+        for (variable, text) in &plan.env {
+            if let Some(secret) = prepared.secret_in(&text.to_string_lossy()) {
+                return Err(Error::Refused(format!(
+                    "${variable} would carry the value of the secret {secret} into the sandbox; \
+                     do not pass or set it"
+                )));
+            }
+        }
+        prepared.handles().for_each(|(name, handle)| view.set(name, handle));
+        trusted.extend(prepared.authority().cloned());
+        files::trust(view, &trusted);
+        Ok(Self { prepared: Some(prepared), gateway: None, denials: Arc::default() })
     }
 
     /// Serves the sockets that came with init's first notice.

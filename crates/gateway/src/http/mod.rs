@@ -4,18 +4,20 @@
 //! see a WebSocket begin; one that cannot be followed is passed on, and the checks go on.
 
 mod body;
+mod origin;
 mod request;
 mod response;
 
 use std::io;
 
 use bulkhead_plan::event::{Decision, Kind, Reason};
-use bulkhead_plan::host::Host;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use self::body::Body;
-use self::request::{Refusal, Request};
+pub use self::body::Body;
+pub use self::origin::Origin;
+use self::request::Request;
+pub use self::request::{Refusal, parse};
 use self::response::Response;
 use crate::connection::{Connection, refused};
 use crate::decide::Grant;
@@ -39,7 +41,8 @@ enum Passed {
 }
 
 pub async fn serve(connection: &Connection, grant: &Grant, inside: &Stream) -> io::Result<()> {
-    let judge = Judge { connection, dialled: grant.host(), inside };
+    let dialled = Origin { host: grant.host().clone(), port: grant.port(), tls: false };
+    let judge = Judge { connection, dialled, inside };
     let mut pending = Vec::new();
     // Nothing is looked up or dialled for a connection whose first request is refused.
     let first = match timeout(limits::HANDSHAKE, judge.next(&mut pending)).await?? {
@@ -65,7 +68,7 @@ pub async fn serve(connection: &Connection, grant: &Grant, inside: &Stream) -> i
 
 struct Judge<'a> {
     connection: &'a Connection,
-    dialled: &'a Host,
+    dialled: Origin,
     inside: &'a Stream,
 }
 
@@ -73,7 +76,7 @@ impl Judge<'_> {
     /// Reads and decides the next request. The inner error is the response that refuses it.
     async fn next(&self, pending: &mut Vec<u8>) -> io::Result<Option<Result<Request, Vec<u8>>>> {
         loop {
-            match request::parse(pending, self.dialled) {
+            match parse(pending, &self.dialled) {
                 Ok(Some(request)) => {
                     let event = self.connection.request(&request.method, &request.target);
                     if !self.connection.decide_on(event, Decision::allow(Reason::SameName, None)) {
@@ -90,15 +93,10 @@ impl Judge<'_> {
 
     /// Records a refusal, and returns the response that explains it.
     fn refuse(&self, Refusal { reason, claimed }: Refusal) -> Vec<u8> {
-        let why = match &claimed {
-            Some(claimed) => format!("it is for {claimed}"),
-            None if reason == Reason::NoName => "it has no Host header".into(),
-            None => reason.to_string(),
-        };
         let mut event = self.connection.event(Kind::Request);
         event.claimed = claimed;
+        let text = self.dialled.explain(&event, reason);
         self.connection.decide_on(event, Decision::refuse(reason, None));
-        let text = format!("Bulkhead refused this request to {}:80: {why}.\n", self.dialled);
         let head = "HTTP/1.1 403 Forbidden\r\nContent-Type: text/plain\r\nConnection: close";
         format!("{head}\r\nContent-Length: {}\r\n\r\n{text}", text.len()).into_bytes()
     }

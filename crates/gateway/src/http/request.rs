@@ -4,6 +4,7 @@ use bulkhead_plan::event::Reason;
 use bulkhead_plan::host::Host;
 use httparse::{EMPTY_HEADER, Header, Status};
 
+use super::Origin;
 use super::body::{Ambiguous, Body, is_structural, only};
 use crate::limits;
 
@@ -40,7 +41,7 @@ impl From<Ambiguous> for Refusal {
 }
 
 /// Judges the head at the start of `bytes`. `None` means that it is not complete yet.
-pub fn parse(bytes: &[u8], dialled: &Host) -> Result<Option<Request>, Refusal> {
+pub fn parse(bytes: &[u8], dialled: &Origin) -> Result<Option<Request>, Refusal> {
     let mut headers = [EMPTY_HEADER; limits::HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     let length = match request.parse(&bytes[..bytes.len().min(limits::HEAD_BYTES)]) {
@@ -60,7 +61,7 @@ pub fn parse(bytes: &[u8], dialled: &Host) -> Result<Option<Request>, Refusal> {
     if method.eq_ignore_ascii_case("HEAD") && method != "HEAD" {
         return Err(Ambiguous.into());
     }
-    check_authority(only(headers, "host")?.ok_or(Reason::NoName)?, dialled)?;
+    dialled.check(only(headers, "host")?.ok_or(Reason::NoName)?)?;
     check_target(method, target, dialled)?;
     let body = Body::declared(headers, minor)?.unwrap_or(Body::DONE);
     // A proxy in front of the server removes the headers that `Connection` lists.
@@ -87,30 +88,16 @@ pub fn parse(bytes: &[u8], dialled: &Host) -> Result<Option<Request>, Refusal> {
 }
 
 /// A server prefers the host in an absolute target to the `Host` header.
-fn check_target(method: &str, target: &str, dialled: &Host) -> Result<(), Refusal> {
+fn check_target(method: &str, target: &str, dialled: &Origin) -> Result<(), Refusal> {
     if target.starts_with('/') || (method, target) == ("OPTIONS", "*") {
         return Ok(());
     }
     match target.split_once("://") {
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => {
-            check_authority(rest.split(['/', '?']).next().unwrap_or(rest).as_bytes(), dialled)
+        Some((scheme, rest))
+            if scheme.eq_ignore_ascii_case(if dialled.tls { "https" } else { "http" }) =>
+        {
+            dialled.check(rest.split(['/', '?']).next().unwrap_or(rest).as_bytes())
         }
-        _ => Err(Ambiguous.into()),
-    }
-}
-
-fn check_authority(authority: &[u8], dialled: &Host) -> Result<(), Refusal> {
-    // The server would not normalise Unicode as we do.
-    let text = str::from_utf8(authority).ok().filter(|text| text.is_ascii()).ok_or(Ambiguous)?;
-    let (host, port) = match text.rsplit_once(':') {
-        Some((host, port)) if !port.ends_with(']') => (host, port),
-        _ => (text, "80"),
-    };
-    match host.parse::<Host>() {
-        Ok(host) if host != *dialled => {
-            Err(Refusal { reason: Reason::OtherName, claimed: Some(host) })
-        }
-        Ok(_) if port == "80" => Ok(()),
         _ => Err(Ambiguous.into()),
     }
 }
@@ -131,7 +118,8 @@ mod tests {
     /// Judges a head whose lines are separated by `|`, on a connection to `a.test`.
     fn judge(head: &str) -> Result<Request, Reason> {
         let bytes = format!("{head}||").replace('|', "\r\n");
-        let parsed = parse(bytes.as_bytes(), &"a.test".parse().unwrap());
+        let origin = Origin { host: "a.test".parse().unwrap(), port: 80, tls: false };
+        let parsed = parse(bytes.as_bytes(), &origin);
         parsed.map(Option::unwrap).map_err(|refusal| refusal.reason)
     }
 

@@ -17,13 +17,15 @@ const MAX_BYTES: u64 = 4 << 20;
 const BUNDLE: &str = "/etc/bulkhead/ca-bundle.pem";
 const ADDED: &str = "/etc/bulkhead/ca-added.pem";
 /// Debian and Arch, Fedora, SUSE and Alpine.
-const SYSTEM_BUNDLES: [&str; 4] = [
+pub const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
 const JAVA_STORES: [&str; 2] = ["/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts"];
+/// Chromium has a store of its own, and from version 132 takes further roots as a policy.
+const BROWSERS: [&str; 3] = ["/etc/chromium", "/etc/opt/chrome", "/etc/opt/chrome_for_testing"];
 /// For programs that bring roots of their own.
 const VARIABLES: [&str; 9] = [
     "SSL_CERT_FILE",
@@ -87,6 +89,11 @@ pub fn trust(view: &mut View, added: &[CertificateDer<'_>]) {
     }
     if let Some(system) = system {
         view.protect(&system, &stand_in(bundle.clone()));
+    }
+    let listed: Vec<_> = added.iter().map(|der| format!("\"{}\"", STANDARD.encode(der))).collect();
+    let policy = format!("{{\"CACertificates\": [{}]}}\n", listed.join(", "));
+    for browser in BROWSERS {
+        view.add_file(Path::new(browser).join("policies/managed/bulkhead.json"), policy.clone());
     }
     view.add_file(BUNDLE, bundle);
     view.add_file(ADDED, pem);

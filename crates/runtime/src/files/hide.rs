@@ -63,6 +63,11 @@ pub fn add(view: &mut View, plan: &Plan, workspace: Option<&Path>) -> Result<Vec
     for policy in &plan.policy_files {
         hider.hide(policy, true)?;
     }
+    for secret in &plan.network.secrets {
+        if let bulkhead_plan::secret::Source::File(file) = &secret.source {
+            hider.hide(file, true)?;
+        }
+    }
     if let Some(workspace) = workspace {
         let patterns =
             plan.hide.iter().map(|text| Pattern::new(text)).collect::<Result<Vec<_>>>()?;

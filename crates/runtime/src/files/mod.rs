@@ -13,7 +13,7 @@ use std::{env, fs};
 
 use bulkhead_plan::Plan;
 
-pub use self::authorities::{read_authorities, trust};
+pub use self::authorities::{SYSTEM_BUNDLES, read_authorities, trust};
 pub use self::view::View;
 use crate::error::Result;
 use crate::{git, paths};
