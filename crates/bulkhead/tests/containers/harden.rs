@@ -116,7 +116,7 @@ fn the_diff_writes_nothing_and_is_what_write_does() {
 fn shared_settings_stay_valid_for_compose() {
     for services in [
         "a: &a\n    image: a\n    security_opt: [label=disable]\n  b: &b\n    <<: *a\n  c:\n    <<: *b\n    user: root\n  d: *a",
-        "a:\n    extends: b\n  b:\n    image: b\n",
+        "a:\n    extends: b\n  b:\n    image: b\n    command: |\n      no line break after this",
         "a:\n    image: a\n    volumes: &v [/run/docker.sock:/s, ./x:/x]\n  b:\n    image: b\n    volumes: *v\n    tmpfs:\n",
         "a:\n    image: a\n    mem_reservation: 3g\n    deploy: {resources: {limits: {cpus: '2'}}}\n",
     ] {

@@ -70,3 +70,17 @@ fn an_rpm_changelog_counts_and_a_missing_one_is_unknown() {
         );
     }
 }
+
+#[test]
+fn doctor_names_an_exposed_runtime_and_stays_ready() {
+    let host = Host::new();
+    let doctor = |version: &str, flags: &str| {
+        of_stand_in(&host, "podman", version);
+        Ran::of(host.bulkhead(&format!("doctor {flags}")).env("PATH", host.path("tools")))
+            .ok()
+            .to_owned()
+    };
+    assert!(doctor("podman version 4.4.1", "").contains("exposed  podman 4.4.1: CVE-2023-0778, "));
+    assert!(doctor("podman version 4.4.1", "--json").contains("CVE-2023-0778"));
+    assert!(doctor("podman version 9.0.0", "").contains("current  podman 9.0.0: no escape"));
+}

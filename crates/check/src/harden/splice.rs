@@ -39,6 +39,10 @@ fn written(parent: &Node) -> impl DoubleEndedIterator<Item = &Node> {
     parent.children().filter(|node| node.layout.origin != Origin::Merged)
 }
 
+fn ends_in_lines(node: &Node) -> bool {
+    node.layout.style == Style::Lines || node.children().next_back().is_some_and(ends_in_lines)
+}
+
 fn is_flow(node: &Node) -> bool {
     node.layout.style == Style::Enclosed
 }
@@ -63,6 +67,16 @@ impl Splicer<'_> {
             self.indent(line.start).len() > column && self.at(line).trim_start().starts_with('#')
         }) {
             end = next.end;
+        }
+        // A line break after an unended `|` at the end of the file would become part of its value.
+        if let Some(last) = written(parent)
+            .next_back()
+            .filter(|last| end == self.source.text.len() && ends_in_lines(last))
+        {
+            end = self
+                .source
+                .line_at(self.source.line_at(extent(last).start).start.checked_sub(1)?)
+                .end;
         }
         Some(vec![(end..end, self.lines(&" ".repeat(column), &lines))])
     }
