@@ -10,14 +10,15 @@ use bulkhead_sys::fork::Child;
 use bulkhead_sys::landlock::Abi;
 use bulkhead_sys::spawn::remove_folders_after;
 use rustix::io::retry_on_intr;
-use rustix::process::{Signal, WaitId, WaitIdOptions, pidfd_send_signal, waitid};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, pidfd_send_signal, waitid};
+use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use crate::cgroup::{Cgroups, Counters, Enforcement, FIRST_PERIOD};
 use crate::channel::{Channel, borrow_all};
 use crate::error::{Error, Result, Step};
 use crate::identity::Identity;
 use crate::layout::Layout;
-use crate::message::{Control, Job, Notice, Request, Setup};
+use crate::message::{Control, Handles, Job, Notice, Request, Setup};
 use crate::{Launcher, grant, userns};
 
 /// How long init gets to take the sandbox down by itself once the wall time is up.
@@ -62,7 +63,7 @@ pub struct Shell {
 }
 
 impl Shell {
-    /// Starts init inside the plan's limits.
+    /// Starts init.
     pub fn new(plan: &Plan, launcher: &Launcher) -> Result<Self> {
         let landlock = Abi::probe();
         // Init is born in its v2 cgroup. Those of v1 are made while it is already at work.
@@ -71,25 +72,19 @@ impl Shell {
         let (channel, for_init) = Channel::pair().step("make a socket for init")?;
         let init = launcher.launch(for_init, cgroups.birthplace(), landlock.is_none())?;
         let pid = init.pid;
-        let mut processes = Processes { init: Some(init), cgroups };
+        let processes = Processes { init: Some(init), cgroups };
+        move_to_another_cpu(pid).step("restore init's CPUs")?;
 
         let identity = Identity::choose(pid).step("read the caller's user map")?;
         identity.map(pid).map_err(|error| userns::explain(&error))?;
-        // Init sets this up while we make the cgroups and work out the layout.
+        // Init sets this up while we work out the layout.
         send(&channel, &steering(&plan.network), &[])?;
-        processes.cgroups.make_v1()?;
-        processes.cgroups.check_required()?;
         Ok(Self { processes, channel, identity, landlock })
     }
 
     /// The Landlock version that will be enforced.
     pub fn landlock(&self) -> Option<Abi> {
         self.landlock
-    }
-
-    /// Which limits are in force.
-    pub fn limits(&self) -> Enforcement {
-        self.processes.cgroups.enforcement()
     }
 
     /// Whether the sandbox runs as a stranger on the host, and not as the caller.
@@ -101,26 +96,29 @@ impl Shell {
     pub fn furnish(self, plan: &Plan, mut layout: Layout) -> Result<Jail> {
         let Self { mut processes, channel, identity, landlock } = self;
         if plan.limits.reveal {
+            processes.cgroups.make_v1()?;
             processes.cgroups.reveal(&mut layout);
         }
-        let mut fds = processes.cgroups.open_v1_tasks()?;
-        let v1_cgroups = fds.len();
-        let root_caller = match identity {
-            Identity::Caller => false,
-            Identity::Stranger(id) => {
-                fds.extend(grant::open_all(&layout, Some(id))?);
-                true
-            }
-        };
         let setup = Setup {
             layout,
-            v1_cgroups,
-            root_caller,
+            root_caller: matches!(identity, Identity::Stranger(_)),
             landlock: landlock.is_some(),
             tracing: plan.tracing,
             timeout: plan.limits.timeout,
         };
-        send(&channel, &setup, &borrow_all(&fds))?;
+        send(&channel, &setup, &[])?;
+
+        // Init builds the root meanwhile, and needs these only for what it mounts on top.
+        if !plan.limits.reveal {
+            processes.cgroups.make_v1()?;
+        }
+        processes.cgroups.check_required()?;
+        let mut fds = processes.cgroups.open_v1_tasks()?;
+        let handles = Handles { v1_cgroups: fds.len() };
+        if let Identity::Stranger(id) = identity {
+            fds.extend(grant::open_all(&setup.layout, Some(id))?);
+        }
+        send(&channel, &handles, &borrow_all(&fds))?;
         processes.cgroups.sweep();
 
         let now = Instant::now();
@@ -129,7 +127,19 @@ impl Shell {
         chores.extend(
             deadline.into_iter().flat_map(|at| [(at, Chore::LiftQuota), (at + GRACE, Chore::Kill)]),
         );
-        Ok(Jail { processes, channel, chores })
+        Ok(Jail { processes, channel, landlock, chores })
+    }
+}
+
+/// Init and we work side by side. The scheduler often queues a new child behind its parent, and
+/// takes milliseconds to notice an idle CPU.
+fn move_to_another_cpu(init: Pid) -> rustix::io::Result<()> {
+    let Ok(all) = sched_getaffinity(None) else { return Ok(()) };
+    let mut others = all;
+    others.unset(sched_getcpu());
+    match sched_setaffinity(Some(init), &others) {
+        Ok(()) => sched_setaffinity(Some(init), &all),
+        Err(_) => Ok(()),
     }
 }
 
@@ -155,10 +165,21 @@ enum Chore {
 pub struct Jail {
     processes: Processes,
     channel: Channel,
+    landlock: Option<Abi>,
     chores: Vec<(Instant, Chore)>,
 }
 
 impl Jail {
+    /// The Landlock version that is enforced.
+    pub fn landlock(&self) -> Option<Abi> {
+        self.landlock
+    }
+
+    /// Which limits are in force.
+    pub fn limits(&self) -> Enforcement {
+        self.processes.cgroups.enforcement()
+    }
+
     /// Asks for a terminal of the sandbox's own. [`Notice::Terminal`] brings it.
     pub fn open_terminal(&self) -> Result<()> {
         send(&self.channel, &Request::OpenTerminal, &[])

@@ -9,16 +9,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::layout::Layout;
 
-/// The second message to init, after the plan's network. With it: one `tasks` file for each v1 cgroup, then, from a root
-/// caller, one tree for each grant.
+/// The second message to init, after the plan's network.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Setup {
     pub layout: Layout,
-    pub v1_cgroups: usize,
     pub root_caller: bool,
     pub landlock: bool,
     pub tracing: bool,
     pub timeout: Option<Duration>,
+}
+
+/// The third. With it: one `tasks` file for each v1 cgroup, then, from a root caller, one tree for
+/// each grant.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Handles {
+    pub v1_cgroups: usize,
 }
 
 /// Every later message to init.

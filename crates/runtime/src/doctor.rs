@@ -1,6 +1,6 @@
 //! Finds out what this host can enforce, by starting real sandboxes.
 
-use bulkhead_jail::{Launcher, Shell};
+use bulkhead_jail::Jail;
 use bulkhead_plan::report::LayerState::{self, Enforced, Partial, Unavailable};
 use bulkhead_plan::{Layer, Plan, Profile, Workspace, WorkspaceMode};
 
@@ -55,16 +55,16 @@ pub fn examine() -> Vec<Finding> {
     let mut findings =
         vec![essential(Layer::Namespaces, "user, PID, mount, network, UTS, IPC and cgroup")];
     // The rest can only be tried from inside.
-    let (Ok(()), Ok(shell)) = (&started, Shell::new(&plan, &Launcher::default())) else {
+    let (Ok(()), Ok(sandbox)) = (&started, Sandbox::start(&plan)) else {
         return findings;
     };
     findings.extend([
         essential(Layer::Seccomp, "an allowlist of system calls"),
         essential(Layer::Capabilities, "every set is empty"),
         essential(Layer::NoNewPrivs, "set"),
-        landlock(&shell),
+        landlock(sandbox.jail()),
         Finding::new(Layer::Apparmor.name(), Unavailable, "Bulkhead applies no profile of its own"),
-        cgroups(&shell),
+        cgroups(sandbox.jail()),
         Finding::of_trial(
             "egress",
             &trial_of_egress(plan.clone()),
@@ -97,9 +97,9 @@ fn trial_of_workspace(mut plan: Plan) -> Result<()> {
     trial(&plan)
 }
 
-fn landlock(shell: &Shell) -> Finding {
+fn landlock(jail: &Jail) -> Finding {
     let name = Layer::Landlock.name();
-    let Some(abi) = shell.landlock() else {
+    let Some(abi) = jail.landlock() else {
         return Finding::new(name, Unavailable, "the kernel lacks it")
             .fixed_by(layers::fix(Layer::Landlock));
     };
@@ -110,8 +110,8 @@ fn landlock(shell: &Shell) -> Finding {
     Finding::new(name, Enforced, format!("version {}, {sockets}", abi.version()))
 }
 
-fn cgroups(shell: &Shell) -> Finding {
-    let limits = shell.limits();
+fn cgroups(jail: &Jail) -> Finding {
+    let limits = jail.limits();
     let state = layers::of_cgroups(&limits);
     let detail = match state {
         Enforced => format!("memory, CPU and processes, on v{}", if limits.v1 { 1 } else { 2 }),

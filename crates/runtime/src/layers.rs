@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use bulkhead_jail::{Enforcement, Shell};
+use bulkhead_jail::{Enforcement, Jail};
 use bulkhead_plan::report::LayerState;
 use bulkhead_plan::{Layer, Plan};
 
@@ -11,16 +11,16 @@ use crate::error::{Error, Result};
 /// The state of each layer. Refuses a plan that requires one which is not enforced in full.
 pub fn settle(
     plan: &Plan,
-    shell: &Shell,
+    jail: &Jail,
     warnings: &mut Vec<String>,
 ) -> Result<BTreeMap<Layer, LayerState>> {
-    let limits = shell.limits();
+    let limits = jail.limits();
     let state = |layer| match layer {
         // Init does not serve requests without these.
         Layer::Namespaces | Layer::Seccomp | Layer::Capabilities | Layer::NoNewPrivs => {
             LayerState::Enforced
         }
-        Layer::Landlock if shell.landlock().is_some() => LayerState::Enforced,
+        Layer::Landlock if jail.landlock().is_some() => LayerState::Enforced,
         Layer::Cgroups => of_cgroups(&limits),
         _ => LayerState::Unavailable,
     };

@@ -73,7 +73,6 @@ impl Sandbox {
         let name = plan.name.clone().map_or_else(made_up_name, Ok)?;
         let mut report = Report::new(name, plan.tier, Exit::exited(0));
         report.notes = std::mem::take(&mut view.warnings);
-        report.layers = layers::settle(plan, &shell, &mut report.notes)?;
         let mut env = std::mem::take(&mut view.env);
         env.extend(plan.env.clone());
 
@@ -83,6 +82,7 @@ impl Sandbox {
             false => None,
         };
         let jail = shell.furnish(plan, layout)?;
+        report.layers = layers::settle(plan, &jail, &mut report.notes)?;
         let watch = Watch::begin(writable);
         let init = Init::new(jail, network, agent, !plan.network.publish.is_empty());
         let (limits, counted) = (plan.limits.clone(), Counters::default());
@@ -97,6 +97,10 @@ impl Sandbox {
     /// What the user should be told so far, one line each. The report's notes start with these.
     pub fn notes(&self) -> &[String] {
         &self.report.notes
+    }
+
+    pub(crate) fn jail(&self) -> &Jail {
+        &self.init.jail
     }
 
     /// Runs a command to its end, and relays its input and output.

@@ -60,8 +60,9 @@ const HARMLESS: &[(&str, &[&str])] = &[
     ("extensions", &["objectformat", "refstorage", "worktreeconfig"]),
 ];
 const GIT_SETTINGS: [&str; 2] = ["config", "config.worktree"];
-/// Folders that are listed after a run that shows no sign of a write, and after any other.
-const GLANCE: usize = 12;
+/// How many folders are noted at the start, so that a change in them counts as a sign of a write.
+const GLANCE: usize = 24;
+/// How many are searched after such a sign.
 const SEARCH: usize = 200_000;
 
 /// An inode and its change time.
@@ -73,7 +74,7 @@ pub struct Watch {
     roots: Vec<PathBuf>,
     /// On the coarse clock that files get, so nothing later can bear an earlier time.
     start: (i64, i64),
-    /// Files near the top. These tell a write just before the start from one just after.
+    /// Files and folders near the top. These tell a write just before the start from one just after.
     stamps: BTreeMap<PathBuf, [Option<Stamp>; 2]>,
     settings: BTreeMap<PathBuf, Vec<Setting>>,
     /// Further files and hook folders to look at.
@@ -97,15 +98,26 @@ impl Watch {
         watch.extra.extend(program.filter(|it| roots.iter().any(|root| it.starts_with(root))));
         let mut near_top = Vec::new();
         for root in &roots {
-            let entries = paths::list(root).unwrap_or_default();
-            near_top.extend(entries.iter().flat_map(|entry| candidates(root, entry)));
-            if entries.iter().any(|entry| entry.is(".git") && entry.kind.is_dir()) {
-                watch.remember_git(&root.join(".git"), root);
-            } else if is_git_folder(&entries) {
+            let mut walk = Walk::new(root);
+            for _ in 0..GLANCE {
+                let Some((folder, entries)) = walk.next() else { break };
+                let entries = entries.unwrap_or_default();
+                near_top.extend(entries.iter().flat_map(|entry| candidates(&folder, entry)));
+                if is_git_folder(&entries) {
+                    near_top.push(folder.join("commondir"));
+                } else {
+                    entries.iter().for_each(|entry| walk.enter(&folder, entry));
+                }
+                near_top.push(folder);
+            }
+            let own = root.join(".git");
+            if own.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+                watch.remember_git(&own, root);
+            } else if root.join("HEAD").exists() {
                 watch.remember_git(root, root);
-                near_top.push(root.join("commondir"));
             }
         }
+        near_top.extend(watch.settings.keys().chain(&watch.extra).cloned());
         near_top.extend(watch.extra.iter().flat_map(|path| files_in(path)));
         watch.stamps = near_top.into_iter().map(|path| (path.clone(), stamps(&path))).collect();
         watch.roots = roots;
@@ -131,15 +143,17 @@ impl Watch {
 
     /// Call once the sandbox's processes are gone. `busy` says that they may have written.
     pub fn end(&self, busy: bool) -> Findings {
-        let thorough = busy || self.free_inodes != self.count_free_inodes();
         let mut findings = Findings::default();
+        if !busy && self.looks_untouched() {
+            return findings;
+        }
         let mut changed: Vec<_> = self.extra.iter().flat_map(|path| files_in(path)).collect();
         for root in &self.roots {
             let mut walk = Walk::new(root);
-            let mut budget = if thorough { SEARCH } else { GLANCE };
+            let mut budget = SEARCH;
             while let Some((folder, entries)) = walk.next() {
                 if budget == 0 {
-                    findings.cut_short |= thorough;
+                    findings.cut_short = true;
                     break;
                 }
                 budget -= 1;
@@ -171,6 +185,14 @@ impl Watch {
         }
         findings.files.extend(changed.into_iter().filter(|path| self.has_changed(path)));
         findings
+    }
+
+    fn looks_untouched(&self) -> bool {
+        // A second change within one tick of the clock leaves the time as it was.
+        let settled =
+            |stamps: &[Option<Stamp>]| stamps.iter().flatten().all(|it| it.1 < self.start);
+        self.free_inodes == self.count_free_inodes()
+            && self.stamps.iter().all(|(path, before)| settled(before) && *before == stamps(path))
     }
 
     fn has_changed(&self, path: &Path) -> bool {

@@ -20,11 +20,12 @@ use rustix::system::{setdomainname, sethostname};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use self::confine::Wall;
+use self::root::Root;
 use self::serve::Server;
 use crate::channel::{Channel, borrow_all};
 use crate::error::{Error, Result, Step};
 use crate::layout::HOSTNAME;
-use crate::message::{Notice, Setup};
+use crate::message::{Handles, Notice, Setup};
 use crate::{GID, UID, grant, net};
 
 /// Starts in new user, PID and mount namespaces, with `channel` as its only descriptor.
@@ -57,15 +58,10 @@ fn build(channel: &Channel) -> Result<Server<'_>> {
     let (network, _) = channel.receive::<Network>().step("receive the plan")?;
     let endpoints = net::configure(&network).map_err(|error| Error::Init(error.to_string()))?;
 
-    let (setup, mut fds) = channel.receive::<Setup>().step("receive the plan")?;
+    let (setup, _) = channel.receive::<Setup>().step("receive the plan")?;
     let deadline = setup.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    let mut trees = fds.split_off(setup.v1_cgroups);
-    for tasks in fds {
-        rustix::io::write(tasks, b"0").step("join a cgroup")?;
-    }
-    fork::unshare_cgroup().step("create the cgroup namespace")?;
-
     let oom_score = File::options().write(true).open("/proc/self/oom_score_adj").ok();
+    let mut trees = Vec::new();
     if setup.root_caller {
         set_thread_groups(&[]).step("drop root's groups")?;
     } else {
@@ -78,7 +74,14 @@ fn build(channel: &Channel) -> Result<Server<'_>> {
     set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect init's memory")?;
 
     let wall = Wall::new(setup.landlock)?;
-    root::build_and_enter(&setup.layout, trees, &wall)?;
+    let root = Root::build(&setup.layout, &wall)?;
+    let (handles, mut fds) = channel.receive::<Handles>().step("receive the grants")?;
+    trees.extend(fds.split_off(handles.v1_cgroups));
+    for tasks in fds {
+        rustix::io::write(tasks, b"0").step("join a cgroup")?;
+    }
+    fork::unshare_cgroup().step("create the cgroup namespace")?;
+    root.cover_and_enter(&setup.layout, trees, &wall)?;
     let tracers = confine::confine(wall, &setup)?;
 
     let (roles, mut fds): (Vec<_>, Vec<_>) = endpoints.into_iter().unzip();

@@ -55,32 +55,45 @@ const MASKED_FILES: [&str; 10] = [
 /// They describe and drive the host's hardware.
 const MASKED_FOLDERS: [&str; 3] = ["proc/acpi", "proc/asound", "proc/scsi"];
 
-pub(super) fn build_and_enter(layout: &Layout, trees: Vec<OwnedFd>, wall: &Wall) -> Result<()> {
-    let callers_umask = umask(Mode::empty());
-    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
-    mount_change("/", private).step("detach from the host's mounts")?;
-    let root = new_root(layout.scratch_bytes).step("mount the root tmpfs")?;
+/// A root that has all but its covers.
+pub(super) struct Root {
+    root: OwnedFd,
+    callers_umask: Mode,
+}
 
-    for folder in ["dev", "dev/pts", "proc", EMPTY] {
-        make_folder(folder).step(format_args!("create /{folder}"))?;
-    }
-    for node in &layout.root {
-        place(node).step(format_args!("add {}", node.at.display()))?;
-    }
-    // One call restricts all that the host has given so far. The root itself is not done yet.
-    restrict(Access::ReadOnly).apply(root.as_fd()).step("make the host's folders read-only")?;
-    mount_proc(wall)?;
-    set_read_only(&root, false).step("reopen the root")?;
-    mount_dev(wall).step("set up /dev")?;
-    Coverer::new(&root, wall).step("examine the root")?.cover_all(&layout.covers, trees)?;
-    set_read_only(&root, true).step("make the root read-only")?;
-    wall.allow(Allow::Read, &root).step("add a Landlock rule for the root")?;
+impl Root {
+    pub fn build(layout: &Layout, wall: &Wall) -> Result<Self> {
+        let callers_umask = umask(Mode::empty());
+        let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+        mount_change("/", private).step("detach from the host's mounts")?;
+        let root = new_root(layout.scratch_bytes).step("mount the root tmpfs")?;
 
-    // The old root ends up stacked on the new one, and is then dropped with all beneath it.
-    pivot_root(".", ".").step("switch roots")?;
-    unmount(".", UnmountFlags::DETACH).and(chdir("/")).step("drop the host's root")?;
-    umask(callers_umask);
-    Ok(())
+        for folder in ["dev", "dev/pts", "proc", EMPTY] {
+            make_folder(folder).step(format_args!("create /{folder}"))?;
+        }
+        for node in &layout.root {
+            place(node).step(format_args!("add {}", node.at.display()))?;
+        }
+        // One call restricts all that the host has given so far. The root itself is not done yet.
+        restrict(Access::ReadOnly).apply(root.as_fd()).step("make the host's folders read-only")?;
+        mount_proc(wall)?;
+        set_read_only(&root, false).step("reopen the root")?;
+        mount_dev(wall).step("set up /dev")?;
+        Ok(Self { root, callers_umask })
+    }
+
+    pub fn cover_and_enter(self, layout: &Layout, trees: Vec<OwnedFd>, wall: &Wall) -> Result<()> {
+        let Self { root, callers_umask } = self;
+        Coverer::new(&root, wall).step("examine the root")?.cover_all(&layout.covers, trees)?;
+        set_read_only(&root, true).step("make the root read-only")?;
+        wall.allow(Allow::Read, &root).step("add a Landlock rule for the root")?;
+
+        // The old root ends up stacked on the new one, and is then dropped with all beneath it.
+        pivot_root(".", ".").step("switch roots")?;
+        unmount(".", UnmountFlags::DETACH).and(chdir("/")).step("drop the host's root")?;
+        umask(callers_umask);
+        Ok(())
+    }
 }
 
 /// A new filesystem, not yet attached anywhere.
