@@ -53,8 +53,7 @@ spec:
     matchLabels: {all: agents, app: NAME}
   policyTypes: [Egress]
 """
-# The words, and the status that shows that every file was read.
-COMMANDS = [("check", 1), ("check --json", 1), ("check --sarif", 1), ("harden", 0)]
+COMMANDS = ["check", "check --json", "check --sarif"]
 
 
 def fill(folder: Path, count: int) -> Path:
@@ -66,7 +65,7 @@ def fill(folder: Path, count: int) -> Path:
 
 
 def timed(argv: list[str], expected: int) -> tuple[float, float]:
-    """Milliseconds, and peak memory in MB."""
+    """Milliseconds, and peak memory in MB. The status shows that every file was read."""
     quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in range(3)]
     began = time.perf_counter()
     _, status, usage = os.wait4(os.posix_spawn(argv[0], argv, {}, file_actions=quiet), 0)
@@ -79,22 +78,23 @@ def timed(argv: list[str], expected: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", type=Path, default=ROOT / "target/release/bulkhead")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--sizes", type=int, nargs=2, default=[1000, 10000])
     arguments = parser.parse_args()
     binary, (few, many) = str(arguments.binary.resolve()), arguments.sizes
     print(f"{'median':16}{f'{few}, ms':>12}{f'{many}, ms':>12}{'ratio':>8}{'peak MB':>9}")
     with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
         folders = [fill(Path(scratch, str(count)), count) for count in (few, many)]
-        for words, status in COMMANDS:
+        for words in COMMANDS:
             # The sizes alternate, so that a slow moment hits both alike.
             runs = [
-                timed([binary, *words.split(), str(folder)], status)
-                for _ in range(1 if words == "harden" else arguments.rounds)
+                timed([binary, *words.split(), str(folder)], 1)
+                for _ in range(arguments.rounds)
                 for folder in folders
             ]
             small, large = (statistics.median(run[0] for run in runs[i::2]) for i in (0, 1))
             print(f"{words:16}{small:12.0f}{large:12.0f}{large / small:8.1f}{runs[-1][1]:9.0f}")
+        print(f"{'harden':16}{timed([binary, 'harden', str(folders[0])], 0)[0]:12.0f}")
 
 
 if __name__ == "__main__":

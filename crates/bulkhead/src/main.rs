@@ -24,6 +24,7 @@ const COMMANDS: &[Entry] = &[
     Entry::of::<commands::harden::Harden>("harden"),
     Entry::of::<commands::export::Export>("export"),
     Entry::of::<commands::probe::Probe>("probe"),
+    Entry::of::<commands::proxy::Proxy>("proxy"),
 ];
 
 fn main() -> ExitCode {

@@ -134,5 +134,6 @@ pub(crate) fn read_regular(path: &Path) -> io::Result<Vec<u8>> {
 pub(crate) fn read_bounded(input: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(8192);
     input.take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    bytes.shrink_to_fit();
     Ok(bytes)
 }

@@ -71,7 +71,7 @@ async fn ask_first(connection: Connection, host: Host, port: u16, inside: Stream
 }
 
 /// Serves a connection for as long as the rules uphold its grant.
-async fn carry(connection: Connection, grant: Grant, inside: Stream) {
+pub async fn carry(connection: Connection, grant: Grant, inside: Stream) {
     let (connection, inside) = (Rc::new(connection), Rc::new(inside));
     let outcome = tokio::select! {
         biased;

@@ -19,6 +19,7 @@ mod egress;
 #[cfg(test)]
 mod egress_tests;
 mod explain;
+mod forward;
 mod http;
 mod inspect;
 mod lifecycle;
@@ -53,6 +54,7 @@ pub use ask::{Answer, Ask};
 pub use control::{Change, Control};
 pub use denials::Denials;
 pub use explain::{Explanation, explain};
+pub use forward::ForwardProxy;
 pub use lifecycle::{Gateway, Prepared};
 pub use setup::Caller;
 

@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use crate::publish::{self, Door};
 use crate::shared::Shared;
 use crate::stream::{Stream, reset_on_close};
-use crate::{dns, egress, limits, refusals};
+use crate::{dns, egress, forward, limits, refusals};
 
 /// More than any socket's queue holds, so that draining ends even if the sandbox still runs.
 const DRAINED_AT_MOST: usize = 16 * 1024;
@@ -29,6 +29,8 @@ const DRAINED_AT_MOST: usize = 16 * 1024;
 pub enum Role {
     Egress,
     HostPort,
+    /// Its clients name their destinations, as to an HTTP proxy.
+    Forward,
     Dns {
         answers: OwnedFd,
     },
@@ -126,6 +128,7 @@ impl Service {
             Role::Dns { answers } => dns::serve_datagram(shared, socket, answers),
             Role::Refusals => refusals::serve_datagram(shared, socket),
             Role::Egress => self.accept(|stream, at| egress::accept(shared, stream, at)),
+            Role::Forward => self.accept(|stream, _| forward::accept(shared, stream)),
             Role::HostPort => {
                 self.accept(|stream, at| egress::accept_host_port(shared, stream, at))
             }

@@ -7,6 +7,7 @@ pub mod harden;
 pub mod init;
 pub mod policy;
 pub mod probe;
+pub mod proxy;
 pub mod run;
 pub mod secret;
 pub mod trust;

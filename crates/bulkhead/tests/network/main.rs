@@ -3,6 +3,7 @@
 
 mod databases;
 mod egress;
+mod forward;
 mod inspection;
 mod ports;
 mod proxy;

@@ -111,7 +111,7 @@ fn network(target: Target, sandbox: &Sandbox<'_>) -> Vec<String> {
             "request rules and private hosts, so those hosts are refused",
         ),
         (network.inspect_all, "inspection of TLS"),
-        (network.unlisted == Unlisted::Ask, "asking, so other hosts are refused"),
+        (network.unlisted != Unlisted::Refuse, "any answer but a refusal for hosts without a rule"),
         (!network.ca.is_empty(), "further certificate authorities"),
         (
             !network.publish.is_empty() || !network.host_ports.is_empty(),

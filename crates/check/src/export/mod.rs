@@ -11,7 +11,6 @@ pub(crate) mod seccomp;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use bulkhead_plan::network::Unlisted;
 use bulkhead_plan::text::Printable;
 use bulkhead_plan::{Access, Layer, Plan, Tier, WorkspaceMode};
 use serde_json::Value;
@@ -206,8 +205,8 @@ impl Sandbox<'_> {
     /// The arguments of `bulkhead`, if the sandbox may reach anything.
     fn gateway(&self) -> Option<Vec<String>> {
         let network = &self.plan.network;
-        let anything = (network.unlisted == Unlisted::AllowPublic).then(|| "*".to_owned());
-        let allowed = unless_empty(network.allow.iter().map(ToString::to_string).chain(anything))?;
+
+        let allowed = unless_empty(network.allow.iter().map(ToString::to_string))?;
         // A proxy that does not open TLS cannot hold a host to its request rules, or tell what
         // came from a private one.
         let denied = network

@@ -1,10 +1,35 @@
 //! The report as SARIF 2.1.0, which code scanning services read.
 
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::{Finding, Report, Status};
 use crate::error::Error;
 use crate::rules;
+
+#[derive(Serialize)]
+struct Log<'a> {
+    #[serde(rename = "$schema")]
+    schema: &'static str,
+    version: &'static str,
+    runs: [Run<'a>; 1],
+}
+
+#[derive(Serialize)]
+struct Run<'a> {
+    tool: Value,
+    invocations: [Value; 1],
+    results: Vec<Outcome<'a>>,
+}
+
+/// Becomes a tree only while it is written, since there may be very many.
+struct Outcome<'a>(&'a Finding);
+
+impl Serialize for Outcome<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        result(self.0).serialize(out)
+    }
+}
 
 impl Report {
     /// Every finding that did not pass, safe to print.
@@ -22,14 +47,13 @@ impl Report {
             "executionSuccessful": self.errors.is_empty(),
             "toolExecutionNotifications": errors.chain(skipped).collect::<Value>(),
         });
-        let mut run = json!({"tool": {"driver": driver}, "invocations": [invocation]});
-        run["results"] = open.map(result).collect();
-        let mut log = json!({
-            "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
-            "version": "2.1.0",
-        });
-        log["runs"] = Value::Array(vec![run]);
-        super::json::printable(&log)
+        let run = Run {
+            tool: json!({"driver": driver}),
+            invocations: [invocation],
+            results: open.map(Outcome).collect(),
+        };
+        let schema = "https://json.schemastore.org/sarif-2.1.0.json";
+        super::json::printable(&Log { schema, version: "2.1.0", runs: [run] })
     }
 }
 

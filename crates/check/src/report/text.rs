@@ -7,11 +7,11 @@ use super::{Finding, Report, Status, Summary};
 impl Report {
     /// Failures and warnings in full, and the other findings by name unless `all`. Safe to print.
     pub fn to_text(&self, all: bool) -> String {
-        let mut lines = Vec::new();
+        let mut text = String::new();
         // Two containers may have one name. The rules then start again.
         let order = |one: &Finding| crate::rules::ALL.iter().position(|rule| rule.id == one.rule);
         for group in self.findings.chunk_by(|a, b| a.subject == b.subject && order(a) <= order(b)) {
-            lines.push(Printable(&group[0].subject).to_string());
+            let mut lines = vec![Printable(&group[0].subject).to_string()];
             let (mut full, brief): (Vec<_>, Vec<_>) = group.iter().partition(|finding| {
                 all || finding.status > Status::Unknown || finding.waived.is_some()
             });
@@ -22,14 +22,13 @@ impl Report {
             lines.extend(
                 [Status::Unknown, Status::Pass].map(|s| by_name(&brief, s)).into_iter().flatten(),
             );
-            lines.push(String::new());
+            text.extend([&lines.join("\n"), "\n\n"]);
         }
         let Summary { pass, unknown, warn, fail, waived } = self.summary();
         let hint = if unknown > 0 && !all { "; --all gives every reason" } else { "" };
-        lines.push(format!(
+        text + &format!(
             "{fail} fail, {warn} warn, {unknown} unknown, {pass} pass, {waived} waived{hint}"
-        ));
-        lines.join("\n")
+        )
     }
 }
 
@@ -42,7 +41,8 @@ fn in_full(finding: &Finding) -> Vec<String> {
     };
     let first = format!("  {status:8}{:19}{place}{}", finding.rule, finding.message);
     let lines = [first].into_iter().chain(advice.map(|advice| format!("{:29}{advice}", "")));
-    lines.map(|line| Printable(&line).to_string()).collect()
+    let is_plain = |line: &str| line.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+    lines.map(|line| if is_plain(&line) { line } else { Printable(&line).to_string() }).collect()
 }
 
 fn by_name(findings: &[&Finding], status: Status) -> Option<String> {

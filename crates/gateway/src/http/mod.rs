@@ -41,9 +41,19 @@ enum Passed {
 }
 
 pub async fn serve(connection: &Connection, grant: &Grant, inside: &Stream) -> io::Result<()> {
+    serve_from(connection, grant, inside, Vec::new()).await
+}
+
+/// The same, when `pending` has already come from the client.
+pub async fn serve_from(
+    connection: &Connection,
+    grant: &Grant,
+    inside: &Stream,
+    mut pending: Vec<u8>,
+) -> io::Result<()> {
     let dialled = Origin { host: grant.host().clone(), port: grant.port(), tls: false };
     let judge = Judge { connection, dialled, inside };
-    let mut pending = Vec::new();
+
     // Nothing is looked up or dialled for a connection whose first request is refused.
     let first = match timeout(limits::HANDSHAKE, judge.next(&mut pending)).await?? {
         Some(Ok(request)) => request,
@@ -223,7 +233,7 @@ async fn pass_message(
 
 /// Reads and drops what a refused client still sends. Closing on it would reset the connection
 /// before the client has read the refusal.
-async fn discard(inside: &Stream) {
+pub async fn discard(inside: &Stream) {
     let until_the_end = async { while let Ok(1..) = inside.fill(&mut Vec::new()).await {} };
     let _ = timeout(limits::STALL, until_the_end).await;
 }

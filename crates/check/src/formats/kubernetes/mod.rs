@@ -39,6 +39,7 @@ pub(super) fn read(source: &Source, parsed: Parsed, files: &Files) -> Result<Loa
     for (index, document) in parsed.documents.iter().enumerate() {
         reader.object(document, "", &[Step::Index(index)])?;
     }
+    reader.loaded.workloads.shrink_to_fit();
     Ok(reader.loaded)
 }
 
