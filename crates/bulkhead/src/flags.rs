@@ -24,6 +24,19 @@ impl PlanFlags {
         self.given.iter().rev().find(|(own, _)| *own == name).map(|(_, value)| value)
     }
 
+    /// The same with one more flag.
+    pub fn and(&self, name: &'static str, value: &str) -> Self {
+        let mut more = self.clone();
+        more.given.push((name, value.into()));
+        more
+    }
+
+    /// Only the values of `--name`, for the policy crate.
+    pub fn only(&self, name: &str) -> Result<Flags, Error> {
+        let given = self.given.iter().filter(|(own, _)| *own == name).cloned().collect();
+        Self { given, ..Self::default() }.settings()
+    }
+
     /// The flags, for the policy crate.
     pub fn settings(&self) -> Result<Flags, Error> {
         let mut flags = Flags::default();

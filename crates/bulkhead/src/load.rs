@@ -19,6 +19,11 @@ pub const FILE_NAME: &str = "bulkhead.toml";
 
 /// The plan to enforce. A project's policy that is not trusted is an error.
 pub fn plan(flags: &PlanFlags) -> Result<Plan, Error> {
+    trusted(flags).map(|resolved| resolved.plan)
+}
+
+/// The same, with where its variables came from.
+pub fn trusted(flags: &PlanFlags) -> Result<Resolved, Error> {
     let request = Request::new(flags)?;
     // Trust is settled first, so that the parser never sees an untrusted file during a run.
     if let Some(source) = &request.source
@@ -26,7 +31,7 @@ pub fn plan(flags: &PlanFlags) -> Result<Plan, Error> {
     {
         return Err(Error::new(advice));
     }
-    Ok(request.resolve()?.plan)
+    request.resolve()
 }
 
 /// Everything that a plan is made from, with trust not yet checked.

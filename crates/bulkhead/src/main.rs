@@ -4,9 +4,10 @@ mod commands;
 mod error;
 mod flags;
 mod load;
+mod out_file;
 mod output;
-mod report;
 mod show;
+mod summary;
 mod trust;
 
 use std::process::ExitCode;
@@ -20,6 +21,10 @@ const COMMANDS: &[Entry] = &[
     Entry::of::<commands::doctor::Doctor>("doctor"),
     Entry::of::<commands::policy::Policy>("policy"),
     Entry::of::<commands::secret::Secret>("secret"),
+    Entry::of::<commands::why::Why>("why"),
+    Entry::of::<commands::learn::Learn>("learn"),
+    Entry::of::<commands::rules::Rules>("rules"),
+    Entry::of::<commands::audit::Audit>("audit"),
     Entry::of::<commands::check::Check>("check"),
     Entry::of::<commands::harden::Harden>("harden"),
     Entry::of::<commands::export::Export>("export"),

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use bulkhead_plan::text::Printable;
+use bulkhead_plan::text::{Printable, ascii_json};
 
 use crate::error::Error;
 
@@ -23,17 +23,9 @@ pub fn print_json(value: &serde_json::Value) -> Result<(), Error> {
     print(json_text(value))
 }
 
-/// JSON with all but printable ASCII escaped, since JSON itself lets through characters that a
-/// terminal acts on.
+/// JSON that is safe for a terminal.
 pub fn json_text(value: &serde_json::Value) -> String {
-    let mut text = String::new();
-    for unit in format!("{value:#}").encode_utf16() {
-        match u8::try_from(unit) {
-            Ok(byte @ ..0x7f) => text.push(byte.into()),
-            _ => text += &format!("\\u{unit:04x}"),
-        }
-    }
-    text
+    ascii_json(format!("{value:#}"))
 }
 
 /// Writes `bulkhead: message` to stderr, in one piece so that it is not interleaved.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use bulkhead_plan::secret::{Secret, Source};
@@ -70,61 +69,11 @@ pub fn row(label: &str, item: &str) -> String {
     format!("{label:<12}{}", shown(item))
 }
 
-/// The same, for scripts. A limit of `null` is lifted.
+/// The same, for scripts.
 pub fn json(resolved: &Resolved) -> Value {
-    let (plan, limits, network) = (&resolved.plan, &resolved.plan.limits, &resolved.plan.network);
-    let paths = |paths: &[PathBuf]| each(paths.iter().map(|path| path.display()));
-    let workspace = plan.workspace.as_ref().map(
-        |w| json!({"path": w.path.to_string_lossy(), "mode": w.mode, "allow_broad": w.allow_broad}),
-    );
-    let mounts = plan.mounts.iter().map(|mount| {
-        let (source, target) = (mount.source.to_string_lossy(), mount.target.to_string_lossy());
-        json!({"source": source, "target": target, "access": mount.access})
-    });
-    json!({
-        "version": 1,
-        "name": plan.name,
-        "tier": plan.tier,
-        "profile": plan.profile,
-        "require": plan.require,
-        "limits": {
-            "memory_bytes": limits.memory,
-            "memory_soft_bytes": limits.memory_soft,
-            "cpus": limits.millicpus.map(cores),
-            "cpu_weight": limits.cpu_weight,
-            "pids": limits.pids,
-            "io_read_bytes": limits.io_read,
-            "io_write_bytes": limits.io_write,
-            "timeout_ms": limits.timeout.and_then(|time| u64::try_from(time.as_millis()).ok()),
-            "tmpfs_bytes": limits.tmpfs_bytes(),
-            "reveal": limits.reveal,
-            "required": limits.required,
-        },
-        "workspace": workspace,
-        "files": {
-            "hide": plan.hide,
-            "mounts": mounts.collect::<Vec<_>>(),
-            "toolchains": plan.toolchains,
-            "policies": paths(&plan.policy_files),
-        },
-        "env": {"pass": resolved.passed, "set": fixed(resolved)},
-        "process": {"tracing": plan.tracing},
-        "network": {
-            "allow": network.allow,
-            "deny": network.deny,
-            "resolve": network.resolve,
-            "ca": paths(&network.ca),
-            "publish": network.publish,
-            "host_ports": network.host_ports,
-            "proxy": if network.ignore_proxy { "none" } else { "env" },
-            "inspect": if network.inspect_all { "all" } else { "needed" },
-            "rules": network.rules,
-            "private": network.private,
-            "after_private": network.after_private,
-        },
-        "secrets": network.secrets.iter().map(secret_json).collect::<Vec<_>>(),
-        "audit": {"queries": network.record_queries, "bodies": network.record_bodies},
-    })
+    let mut value = bulkhead_audit::describe(&resolved.plan);
+    value["env"] = json!({"pass": resolved.passed, "set": fixed(resolved)});
+    value
 }
 
 /// Where it comes from matters most to a reviewer: a command runs outside the sandbox.
@@ -147,33 +96,6 @@ fn secret(secret: &Secret) -> Vec<String> {
     [first].into_iter().chain(terms.iter().map(|term| format!("  {term}"))).collect()
 }
 
-fn secret_json(secret: &Secret) -> Value {
-    let millis = |time: Duration| u64::try_from(time.as_millis()).ok();
-    let source = match &secret.source {
-        Source::Vault(name) => json!({"vault": name}),
-        Source::Env(name) => json!({"env": name}),
-        Source::File(path) => json!({"file": path.to_string_lossy()}),
-        Source::Command { words, refresh } => {
-            json!({"command": words, "refresh_ms": refresh.map(millis)})
-        }
-        _ => Value::Null,
-    };
-    let rate = |(count, window)| json!({"requests": count, "window_ms": millis(window)});
-    json!({
-        "name": secret.name,
-        "hosts": secret.hosts,
-        "source": source,
-        "optional": secret.optional,
-        "headers": secret.headers,
-        "query": secret.query,
-        "prefix": secret.prefix,
-        "database_tls": secret.database_tls,
-        "requests": secret.budget.requests,
-        "rate": secret.budget.rate.map(rate),
-        "expires_ms": secret.budget.expires.map(millis),
-    })
-}
-
 /// The variables whose values were written out, and so are no secret from the reader.
 fn fixed(resolved: &Resolved) -> BTreeMap<&str, String> {
     let fixed = resolved.plan.env.iter().filter(|(name, _)| !resolved.passed.contains(*name));
@@ -186,7 +108,7 @@ fn limits(limits: &Limits) -> Vec<String> {
     let all = [
         ("memory", or_none(limits.memory.map(size))),
         ("memory_soft", limits.memory_soft.map(size)),
-        ("cpus", or_none(limits.millicpus.map(|quota| cores(quota).to_string()))),
+        ("cpus", or_none(limits.millicpus.map(|quota| (f64::from(quota) / 1000.0).to_string()))),
         ("cpu_weight", Some(limits.cpu_weight.to_string())),
         ("pids", or_none(limits.pids.map(|count| count.to_string()))),
         ("io_read", limits.io_read.map(rate)),
@@ -198,11 +120,7 @@ fn limits(limits: &Limits) -> Vec<String> {
     all.into_iter().filter_map(|(name, value)| Some(format!("{name} {}", value?))).collect()
 }
 
-fn cores(millicpus: u32) -> f64 {
-    f64::from(millicpus) / 1000.0
-}
-
-fn size(bytes: u64) -> String {
+pub fn size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() / 10).min(4);
     let number = format!("{:.2}", bytes as f64 / (1_u64 << (10 * power)) as f64);
     let number = number.trim_end_matches('0').trim_end_matches('.');

@@ -12,7 +12,7 @@ use crate::decide::Rules;
 use crate::{Error, Sink, limits};
 
 /// One change to a running sandbox's host rules.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Change {
     /// Adds an allow rule.

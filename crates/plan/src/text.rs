@@ -22,6 +22,19 @@ impl fmt::Display for Printable<'_> {
     }
 }
 
+/// Escapes all but ASCII in a JSON text, since JSON itself lets through characters that a terminal
+/// acts on.
+pub fn ascii_json(json: String) -> String {
+    if json.bytes().all(|byte| byte < 0x7f) {
+        return json;
+    }
+    let unit = |unit| match u8::try_from(unit) {
+        Ok(byte @ ..0x7f) => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.encode_utf16().map(unit).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::Printable;

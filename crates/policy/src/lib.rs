@@ -37,6 +37,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use bulkhead_plan::Plan;
+use bulkhead_plan::host::HostRule;
 
 use crate::draft::Draft;
 pub use crate::error::Error;
@@ -67,6 +68,16 @@ pub struct Resolved {
     pub plan: Plan,
     /// The variables whose values come from the caller, set or not. They may be secrets.
     pub passed: BTreeSet<String>,
+}
+
+/// Reads a size as a policy does. `None` is no limit.
+pub fn size(text: &str) -> Result<Option<u64>, String> {
+    units::tmpfs(text)
+}
+
+/// Reads host rules and presets as `--allow` does.
+pub fn host_rules(text: &str) -> Result<Vec<HostRule>, String> {
+    network::rules(text)
 }
 
 /// Makes a plan. A flag replaces the file's value, or adds to its list.

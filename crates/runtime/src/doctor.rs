@@ -46,7 +46,7 @@ impl Finding {
 /// Examines this host. It sends no traffic.
 pub fn examine() -> Vec<Finding> {
     let mut plan = Plan::new(Profile::Agent);
-    plan.toolchains = false;
+    (plan.name, plan.toolchains) = (Some("doctor".into()), false);
     let started = trial(&plan);
     let essential = |layer: Layer, detail| Finding {
         essential: true,

@@ -6,6 +6,8 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{self, Path, PathBuf};
 
+use bulkhead_audit::Store;
+
 /// The folder that holds Bulkhead's state. No sandbox can reach it.
 #[derive(Clone, Debug)]
 pub struct Home(PathBuf);
@@ -20,6 +22,11 @@ impl Home {
         }
     }
 
+    /// Another folder, at an absolute path.
+    pub fn at(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
     /// The folder that is used when `$BULKHEAD_HOME` is not set.
     pub fn standard() -> Option<Self> {
         let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|p| p.is_absolute());
@@ -31,6 +38,11 @@ impl Home {
     /// The folder, which may not exist yet.
     pub fn path(&self) -> &Path {
         &self.0
+    }
+
+    /// The audit logs.
+    pub fn audit(&self) -> Store {
+        Store::at(self.0.join(Store::FOLDER))
     }
 
     /// Creates `folder` beneath it, private to the caller.

@@ -1,14 +1,19 @@
 //! The conversation with a sandbox's init, and what it has said about the sandbox as a whole.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
+use bulkhead_audit::Entry;
 use bulkhead_jail::{Control, Jail, Job, Notice, Totals};
+use bulkhead_plan::Plan;
 use bulkhead_plan::endpoint::Endpoint;
 
 use crate::attach::{Link, readable};
+use crate::audit::Audit;
 use crate::error::{Error, Result};
 use crate::network::Network;
+use crate::rules::Desk;
 use crate::ssh_agent::AgentRelay;
 
 /// Dying processes get this long under the CPU quota before it is lifted.
@@ -18,11 +23,14 @@ const HURRY_AFTER: Duration = Duration::from_millis(20);
 pub struct Init {
     pub jail: Jail,
     pub network: Network,
+    pub audit: Arc<Audit>,
+    desk: Option<Desk>,
     agent: Option<AgentRelay>,
     /// The gateway's sockets, until there is traffic. A run without any starts no thread.
     dormant: Option<(Vec<Endpoint>, Vec<OwnedFd>)>,
     /// Whether the gateway has work that does not come through those sockets.
     eager: bool,
+    ready: bool,
     pub traced: bool,
     /// Whether init is taking the sandbox down, or has gone.
     pub ending: bool,
@@ -30,15 +38,55 @@ pub struct Init {
 }
 
 impl Init {
-    pub fn new(jail: Jail, network: Network, agent: Option<AgentRelay>, eager: bool) -> Self {
-        let (dormant, traced, ending, totals) = Default::default();
-        Self { jail, network, agent, dormant, eager, traced, ending, totals }
+    pub fn new(
+        plan: &Plan,
+        jail: Jail,
+        network: Network,
+        audit: Audit,
+        agent: Option<AgentRelay>,
+    ) -> Result<Self> {
+        let desk = audit.path().and_then(Entry::at).map(|log| Desk::open(&log)).transpose()?;
+        let (audit, eager) = (Arc::new(audit), !plan.network.publish.is_empty());
+        let (dormant, ready, traced, ending, totals) = Default::default();
+        Ok(Self {
+            jail,
+            network,
+            audit,
+            desk,
+            agent,
+            dormant,
+            eager,
+            ready,
+            traced,
+            ending,
+            totals,
+        })
+    }
+
+    /// Starts the gateway, unless it runs already.
+    pub fn wake(&mut self) -> Result<()> {
+        let sink = self.audit.clone();
+        self.dormant.take().map_or(Ok(()), |(roles, fds)| self.network.serve(roles, fds, sink))
+    }
+
+    /// The handle on the gateway's rules.
+    pub fn rules(&mut self) -> Result<bulkhead_gateway::Control> {
+        while !self.ready {
+            self.hear()?;
+        }
+        self.wake()?;
+        self.network.control().ok_or_else(|| Error::Refused("the gateway has not started".into()))
+    }
+
+    fn dormant(&self) -> &[OwnedFd] {
+        self.dormant.as_ref().map_or(&[], |(_, fds)| fds)
     }
 
     fn hear(&mut self) -> Result<(Notice, Vec<OwnedFd>)> {
         let (notice, mut fds) = self.jail.receive().inspect_err(|_| self.ending = true)?;
         match &notice {
             Notice::Ready(roles) => {
+                self.ready = true;
                 self.agent.iter_mut().for_each(AgentRelay::unlink);
                 self.dormant = Some((roles.clone(), std::mem::take(&mut fds)));
                 if self.eager {
@@ -99,12 +147,15 @@ impl Link for Init {
         self.hear().map(|(notice, _)| notice)
     }
 
-    fn dormant(&self) -> &[OwnedFd] {
-        self.dormant.as_ref().map_or(&[], |(_, fds)| fds)
+    fn callers(&self) -> Vec<BorrowedFd<'_>> {
+        let desk = self.desk.iter().filter(|_| self.ready).map(AsFd::as_fd);
+        self.dormant().iter().map(AsFd::as_fd).chain(desk).collect()
     }
 
-    fn wake(&mut self) -> Result<()> {
-        self.dormant.take().map_or(Ok(()), |(roles, fds)| self.network.serve(roles, fds))
+    fn attend(&mut self) -> Result<()> {
+        let control = self.rules()?;
+        self.desk.iter().for_each(|desk| desk.serve(&control));
+        Ok(())
     }
 
     fn tick(&mut self) -> Option<Duration> {

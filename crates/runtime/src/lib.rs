@@ -13,7 +13,9 @@
 //! }
 //! ```
 
+mod ask;
 mod attach;
+mod audit;
 mod command;
 pub mod doctor;
 mod error;
@@ -25,6 +27,7 @@ mod layers;
 mod network;
 mod outcome;
 mod paths;
+pub mod rules;
 mod sandbox;
 mod ssh_agent;
 mod watch;

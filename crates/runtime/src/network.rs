@@ -1,71 +1,99 @@
 //! Wires a sandbox to its gateway.
 
+use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use bulkhead_gateway::{Caller, Denials, Gateway, Inside, Prepared};
+use bulkhead_gateway::{Caller, Control, Gateway, Inside, Prepared, Sink};
 use bulkhead_jail::SocketSource;
 use bulkhead_plan::Plan;
 use bulkhead_plan::endpoint::Endpoint;
-use bulkhead_plan::report::Denied;
+use bulkhead_plan::network::Unlisted;
 use bulkhead_sys::signal::Signals;
 use bulkhead_vault::Vault;
 
 use crate::Home;
+use crate::ask::{self, Prompter};
 use crate::error::{Error, Result};
 use crate::files::{self, View};
 
-/// A sandbox's gateway, from before the sandbox stands until after it has gone.
+/// A sandbox's gateway, from before the sandbox stands until after it has gone. Dropping it
+/// delivers and records the last traffic.
 #[derive(Debug)]
 pub struct Network {
     prepared: Option<Prepared>,
     gateway: Option<Gateway>,
-    denials: Arc<Denials>,
 }
 
 impl Network {
-    /// Does all that can fail before the start, and adds what the sandbox must see.
-    pub fn prepare(plan: &Plan, view: &mut View) -> Result<Self> {
+    /// Does all that can fail before the start, and adds what the sandbox must see. There is a
+    /// prompter if the plan says to ask.
+    pub fn prepare(
+        plan: &Plan,
+        home: Option<&Home>,
+        view: &mut View,
+    ) -> Result<(Self, Option<Prompter>)> {
         let mut trusted = files::read_authorities(&plan.network.ca)?;
         let mut caller = Caller::new(&|name| std::env::var_os(name));
-        caller.vault = Home::find().map(|home| Vault::at(home.path().join(Vault::FOLDER)));
+        caller.vault = home.map(|home| Vault::at(home.path().join(Vault::FOLDER)));
         caller.system_roots = files::SYSTEM_BUNDLES.map(Into::into).into();
         caller.authorities = trusted.clone();
         let prepared = Gateway::prepare(&plan.network, caller)?;
 
         for (variable, text) in &plan.env {
-            if let Some(secret) = prepared.secret_in(&text.to_string_lossy()) {
-                return Err(Error::Refused(format!(
-                    "${variable} would carry the value of the secret {secret} into the sandbox; \
-                     do not pass or set it"
-                )));
-            }
+            refuse_value(&prepared, &format_args!("${variable}"), text)?;
         }
         prepared.handles().for_each(|(name, handle)| view.set(name, handle));
         trusted.extend(prepared.authority().cloned());
         files::trust(view, &trusted);
-        Ok(Self { prepared: Some(prepared), gateway: None, denials: Arc::default() })
+        let (prepared, prompter) = match plan.network.unlisted {
+            Unlisted::Ask => {
+                ask::pair().map(|(asker, it)| (prepared.asking(Arc::new(asker)), Some(it)))?
+            }
+            _ => (prepared, None),
+        };
+        Ok((Self { prepared: Some(prepared), gateway: None }, prompter))
     }
 
     /// Serves the sockets that came with init's first notice.
-    pub fn serve(&mut self, endpoints: Vec<Endpoint>, mut fds: Vec<OwnedFd>) -> Result<()> {
+    pub fn serve(
+        &mut self,
+        endpoints: Vec<Endpoint>,
+        mut fds: Vec<OwnedFd>,
+        sink: Arc<dyn Sink>,
+    ) -> Result<()> {
         let Some(prepared) = self.prepared.take() else { return Ok(()) };
         let door = fds.split_off(endpoints.len().min(fds.len())).pop().map(SocketSource::new);
         let endpoints = endpoints.into_iter().zip(fds).collect();
         // The gateway's thread must never be the one that takes a signal.
         let mask = Signals::all().block();
-        let gateway = prepared.start(endpoints, Box::new(Door(door)), self.denials.clone());
+        let gateway = prepared.start(endpoints, Box::new(Door(door)), sink);
         mask.restore();
         self.gateway = Some(gateway?);
         Ok(())
     }
 
-    /// Call once the sandbox's processes are gone. Returns what they were refused.
-    pub fn stop(self) -> Vec<Denied> {
-        drop(self.gateway);
-        self.denials.summary()
+    /// Refuses a command line that holds a secret's value. That is known until traffic starts.
+    pub fn check_arguments(&self, argv: &[OsString]) -> Result<()> {
+        let Some(prepared) = &self.prepared else { return Ok(()) };
+        argv.iter().try_for_each(|word| refuse_value(prepared, &"an argument", word))
     }
+
+    /// There is one once the sockets are served.
+    pub fn control(&self) -> Option<Control> {
+        self.gateway.as_ref().map(Gateway::control)
+    }
+}
+
+fn refuse_value(prepared: &Prepared, carrier: &dyn Display, text: &OsStr) -> Result<()> {
+    prepared.secret_in(&text.to_string_lossy()).map_or(Ok(()), |secret| {
+        Err(Error::Refused(format!(
+            "{carrier} would carry the value of the secret {secret} into the sandbox; leave it \
+             out, and use ${secret} inside"
+        )))
+    })
 }
 
 struct Door(Option<SocketSource>);

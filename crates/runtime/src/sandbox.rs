@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use bulkhead_jail::{Counters, Ending, Jail, Launcher, Shell};
@@ -11,7 +11,10 @@ use bulkhead_plan::{Limits, Plan, Tier};
 use rustix::process::Signal;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::attach::{self, Link};
+use crate::Home;
+use crate::ask::Prompter;
+use crate::attach;
+use crate::audit::Audit;
 use crate::command::Command;
 use crate::error::{Error, Result, Step};
 use crate::files::{self, Survey};
@@ -19,6 +22,7 @@ use crate::init::Init;
 use crate::layers;
 use crate::network::Network;
 use crate::outcome::{Outcome, TRACING_NOTE};
+use crate::rules::{self, Change, Rules};
 use crate::ssh_agent::AgentRelay;
 use crate::watch::Watch;
 
@@ -31,6 +35,8 @@ const LONG_RUN: Duration = Duration::from_secs(1);
 pub struct Options {
     /// The program that the sandbox's init is a copy of.
     pub launcher: Launcher,
+    /// Where the vault and the audit logs are, if not at [`Home::find`].
+    pub home: Option<Home>,
 }
 
 /// A running sandbox. Dropping it kills all that runs inside.
@@ -39,6 +45,7 @@ pub struct Options {
 #[derive(Debug)]
 pub struct Sandbox {
     init: Init,
+    prompter: Option<Prompter>,
     report: Report,
     limits: Limits,
     env: BTreeMap<String, OsString>,
@@ -66,9 +73,11 @@ impl Sandbox {
         }
         let born = Instant::now();
         let shell = Shell::new(plan, &options.launcher)?;
+        let home = options.home.clone().or_else(Home::find);
         let sockets_guarded = shell.landlock().is_some_and(|abi| abi.guards_sockets());
-        let Survey { mut view, folder, writable } = files::survey(plan, sockets_guarded)?;
-        let network = Network::prepare(plan, &mut view)?;
+        let Survey { mut view, folder, writable } =
+            files::survey(plan, home.as_ref(), sockets_guarded)?;
+        let (network, prompter) = Network::prepare(plan, home.as_ref(), &mut view)?;
 
         let name = plan.name.clone().map_or_else(made_up_name, Ok)?;
         let mut report = Report::new(name, plan.tier, Exit::exited(0));
@@ -83,10 +92,11 @@ impl Sandbox {
         };
         let jail = shell.furnish(plan, layout)?;
         report.layers = layers::settle(plan, &jail, &mut report.notes)?;
+        let audit = Audit::begin(plan, home.as_ref(), &mut report)?;
         let watch = Watch::begin(writable);
-        let init = Init::new(jail, network, agent, !plan.network.publish.is_empty());
+        let init = Init::new(plan, jail, network, audit, agent)?;
         let (limits, counted) = (plan.limits.clone(), Counters::default());
-        Ok(Self { init, report, limits, env, folder, watch, born, jobs: 0, counted })
+        Ok(Self { init, prompter, report, limits, env, folder, watch, born, jobs: 0, counted })
     }
 
     /// Its name, as the plan gave it or as it was made up.
@@ -99,6 +109,16 @@ impl Sandbox {
         &self.report.notes
     }
 
+    /// Its audit log. Only a sandbox that is granted no traffic may be without one.
+    pub fn audit_log(&self) -> Option<&Path> {
+        self.init.audit.path()
+    }
+
+    /// Changes its host rules, in order, and returns them as they then are.
+    pub fn change_rules(&mut self, changes: &[Change]) -> Result<Rules> {
+        rules::apply(&self.init.rules()?, changes)
+    }
+
     pub(crate) fn jail(&self) -> &Jail {
         &self.init.jail
     }
@@ -108,10 +128,12 @@ impl Sandbox {
         if self.init.ending {
             return Err(Error::Refused("the sandbox has ended".into()));
         }
+        self.init.network.check_arguments(&command.argv)?;
+        self.init.audit.command(&command.argv)?;
         self.jobs += 1;
         let job = command.job(self.jobs, &self.env, &self.folder)?;
         let (last, began) = (job.last, Instant::now());
-        let ending = attach::run(&mut self.init, &command, job);
+        let ending = attach::run(&mut self.init, self.prompter.as_mut(), &command, job);
         let after = self.init.jail.counters();
         let before = std::mem::replace(&mut self.counted, after);
         let overdue = self.limits.timeout.is_some_and(|limit| self.born.elapsed() >= limit);
@@ -153,7 +175,7 @@ impl Sandbox {
     }
 
     fn end(self) -> Result<(Report, Jail)> {
-        let Self { mut init, mut report, watch, born, mut counted, .. } = self;
+        let Self { mut init, prompter, mut report, watch, born, mut counted, .. } = self;
         let was_ending = init.ending;
         let totals = init.take_down()?;
         if !was_ending {
@@ -168,7 +190,11 @@ impl Sandbox {
             peak => peak,
         };
         report.notes.extend(init.traced.then(|| TRACING_NOTE.into()));
-        report.denied = init.network.stop();
+        let allowed = prompter.iter().flat_map(|it| &it.always);
+        report.notes.extend(allowed.map(|rule| {
+            format!("to allow {rule} in later runs too, add it to --allow or the policy")
+        }));
+        drop(init.network);
 
         let findings = watch.end(totals.is_none_or(|it| it.wrote_to_disk) || wall > LONG_RUN);
         report.review = findings.files.into_iter().collect();
@@ -176,6 +202,7 @@ impl Sandbox {
             let note = "the workspace is too large to search in full for files that the host runs";
             report.notes.push(note.into());
         }
+        init.audit.end(&mut report);
         Ok((report, init.jail))
     }
 }

@@ -1,16 +1,20 @@
 //! The subcommands, one to a file, and the choice among them.
 
+pub mod audit;
 pub mod check;
 pub mod doctor;
 pub mod export;
 pub mod harden;
 pub mod init;
+pub mod learn;
 pub mod policy;
 pub mod probe;
 pub mod proxy;
+pub mod rules;
 pub mod run;
 pub mod secret;
 pub mod trust;
+pub mod why;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

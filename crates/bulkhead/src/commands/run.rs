@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use bulkhead_plan::network::Unlisted;
 use bulkhead_plan::report::{Exit, Report};
 use bulkhead_plan::{Plan, Tier};
 use bulkhead_runtime::{Command, Sandbox};
@@ -13,7 +14,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use super::Action;
 use crate::error::Error;
 use crate::flags::PlanFlags;
-use crate::report::{ReportFile, summarise};
+use crate::out_file::OutFile;
+use crate::summary::summarise;
 use crate::{load, output};
 
 /// Run a command in a sandbox
@@ -24,6 +26,9 @@ pub struct Run {
     /// Write what happened to this file, as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Hold a connection to an unlisted host, and ask on the terminal
+    #[arg(long)]
+    ask: bool,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -31,29 +36,44 @@ pub struct Run {
 
 impl Action for Run {
     fn run(self) -> Result<ExitCode, Error> {
-        let file = self.report.as_deref().map(ReportFile::prepare).transpose()?;
+        let file = self
+            .report
+            .as_deref()
+            .map(|path| OutFile::prepare("write the report", path))
+            .transpose()?;
         let report = match load::plan(&self.flags) {
-            Ok(plan) => supervise(&plan, self.command)
-                .unwrap_or_else(|error| failure(plan.name.as_deref(), plan.tier, &error)),
+            Ok(mut plan) => {
+                if self.ask {
+                    plan.network.unlisted = Unlisted::Ask;
+                }
+                match supervise(&plan, self.command) {
+                    Ok((report, _)) => report,
+                    Err(error) => failure(plan.name.as_deref(), plan.tier, &error),
+                }
+            }
             Err(error) => failure(None, Tier::default(), &error),
         };
-        file.map(|file| file.write(&report)).transpose()?;
+        if let Some(file) = file {
+            file.write(&(output::json_text(&serde_json::to_value(&report)?) + "\n"))?;
+        }
         Ok(report.exit.code.into())
     }
 }
 
-fn supervise(plan: &Plan, argv: Vec<OsString>) -> Result<Report, Error> {
+/// Runs a command in a sandbox of its own. Returns the report, and the path of the audit log.
+pub fn supervise(plan: &Plan, argv: Vec<OsString>) -> Result<(Report, Option<PathBuf>), Error> {
     let mut sandbox = Sandbox::start(plan)?;
     // The gateway needs descriptors for each connection. The sandbox keeps the caller's limit.
     let most = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
+    let log = sandbox.audit_log().map(PathBuf::from);
     let told = sandbox.notes().len();
     sandbox.notes().iter().for_each(output::say);
     sandbox.run(Command::new(argv).stand_in().last())?;
     let report = sandbox.finish_before_exit()?;
     report.notes[told..].iter().cloned().chain(summarise(&report)).for_each(output::say);
-    Ok(report)
+    Ok((report, log))
 }
 
 fn failure(name: Option<&str>, tier: Tier, error: &Error) -> Report {

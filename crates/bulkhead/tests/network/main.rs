@@ -1,9 +1,11 @@
 //! The network, secrets and inspection: real clients in the real binary, against servers on
 //! loopback.
 
+mod audit;
 mod databases;
 mod egress;
 mod forward;
+mod guidance;
 mod inspection;
 mod ports;
 mod proxy;

@@ -4,13 +4,14 @@ use std::io::{Read, pipe};
 
 use bulkhead_plan::report::Reason;
 use bulkhead_plan::{Plan, Profile};
-use bulkhead_runtime::{Command, Launcher, Options, Sandbox, Stdio};
+use bulkhead_runtime::{Command, Home, Launcher, Options, Sandbox, Stdio};
 
 fn start(change: impl FnOnce(&mut Plan)) -> Sandbox {
     let (mut plan, mut options) = (Plan::new(Profile::Agent), Options::default());
     plan.limits.millicpus = None;
     change(&mut plan);
     options.launcher = Launcher::Binary(env!("CARGO_BIN_EXE_bulkhead").into());
+    options.home = Some(Home::at(concat!(env!("CARGO_TARGET_TMPDIR"), "/state")));
     Sandbox::start_with(&plan, &options).unwrap()
 }
 

@@ -56,7 +56,12 @@ fn signals_to_bulkhead_reach_the_command() {
         for (signal, name) in [(Signal::TERM, "TERM"), (Signal::INT, "INT"), (Signal::USR1, "USR1")]
         {
             let script = format!("trap 'echo caught; exit 0' {name}; echo ready; sleep 300 & wait");
-            let mut running = host.start("", &script);
+            // Whatever started the tests may ignore some signals.
+            let mut command = host.command("env");
+            command
+                .args(["--default-signal", "bulkhead"])
+                .args(host.sandboxed("", &script).get_args());
+            let mut running = Running::of(&mut command);
             assert_eq!(running.line(), "ready");
             running.signal(signal);
             assert_eq!((running.line(), running.wait()), ("caught".into(), Some(0)));

@@ -19,6 +19,7 @@ use rustix::process::Signal;
 
 use self::signals::StandIn;
 use self::streams::Streams;
+use crate::ask::Prompter;
 use crate::command::Command;
 use crate::error::{Result, Step};
 
@@ -32,9 +33,9 @@ pub trait Link: AsFd {
     fn start(&mut self, job: Job, fds: &[OwnedFd]) -> Result<()>;
     fn control(&mut self, job: u32, control: Control) -> Result<()>;
     fn receive(&mut self) -> Result<Notice>;
-    /// Further descriptors, on which input is a reason to call [`Link::wake`].
-    fn dormant(&self) -> &[OwnedFd];
-    fn wake(&mut self) -> Result<()>;
+    /// Further descriptors, on which input is a reason to call [`Link::attend`].
+    fn callers(&self) -> Vec<BorrowedFd<'_>>;
+    fn attend(&mut self) -> Result<()>;
     /// Does timed work, and says how soon to call again.
     fn tick(&mut self) -> Option<Duration>;
 }
@@ -42,10 +43,15 @@ pub trait Link: AsFd {
 /// A descriptor, and what it is awaited for.
 type Wait<'a> = Option<(BorrowedFd<'a>, PollFlags)>;
 
-pub fn run(link: &mut dyn Link, command: &Command, mut job: Job) -> Result<Ending> {
+pub fn run<'a>(
+    link: &'a mut dyn Link,
+    prompter: Option<&'a mut Prompter>,
+    command: &'a Command,
+    mut job: Job,
+) -> Result<Ending> {
     let stand_in = command.stands_in.then(StandIn::new).transpose()?;
     let (streams, fds) = Streams::open(link, command.outer(), &mut job)?;
-    let mut attached = Attached { id: job.id, link, streams, stand_in };
+    let mut attached = Attached { id: job.id, link, streams, stand_in, prompter };
     attached.link.start(job, &fds)?;
     drop(fds);
     let ending = attached.relay();
@@ -59,18 +65,20 @@ struct Attached<'a> {
     link: &'a mut dyn Link,
     streams: Streams<'a>,
     stand_in: Option<StandIn>,
+    prompter: Option<&'a mut Prompter>,
 }
 
 impl Attached<'_> {
     fn relay(&mut self) -> Result<Ending> {
         loop {
             let timeout = self.link.tick();
-            let own = [Some((self.link.as_fd(), PollFlags::IN)), self.signals()];
-            let dormant = self.link.dormant().iter().map(|fd| Some((fd.as_fd(), PollFlags::IN)));
-            let streams = own.len() + dormant.len();
-            let ready = wait(own.into_iter().chain(dormant).chain(self.streams.waits()), timeout)?;
-            if ready[2..streams].contains(&true) {
-                self.link.wake()?;
+            let question = self.prompter.as_ref().and_then(|it| input(it.as_fd()));
+            let mut waits = vec![input(self.link.as_fd()), self.signals(), question];
+            waits.extend(self.link.callers().into_iter().map(input));
+            let streams = waits.len();
+            let ready = wait(waits.into_iter().chain(self.streams.waits()), timeout)?;
+            if ready[3..streams].contains(&true) {
+                self.link.attend()?;
             }
             if self.streams.advance(&ready[streams..]) {
                 self.resume()?;
@@ -85,7 +93,27 @@ impl Attached<'_> {
             if ready[1] {
                 self.pass_signal()?;
             }
+            if ready[2] && !ready[0] && !ready[1] {
+                self.prompt();
+            }
         }
+    }
+
+    /// Relays nothing until the user has answered, the job has news, or a signal comes.
+    fn prompt(&mut self) {
+        let Self { link, stand_in, prompter: Some(prompter), .. } = self else { return };
+        prompter.prompt(|terminal| {
+            loop {
+                let timeout = link.tick();
+                let signals = stand_in.as_ref().and_then(|it| input(it.as_fd()));
+                match wait([input(terminal), input(link.as_fd()), signals].into_iter(), timeout)
+                    .as_deref()
+                {
+                    Ok([false, false, false]) => {}
+                    ready => return ready.is_ok_and(|ready| ready[0]),
+                }
+            }
+        });
     }
 
     /// Delivers the output that is still on its way. A signal that would end us cuts this short.
@@ -103,7 +131,7 @@ impl Attached<'_> {
     }
 
     fn signals(&self) -> Wait<'_> {
-        self.stand_in.as_ref().map(|stand_in| (stand_in.as_fd(), PollFlags::IN))
+        self.stand_in.as_ref().and_then(|stand_in| input(stand_in.as_fd()))
     }
 
     fn pass_signal(&mut self) -> Result<()> {
@@ -151,6 +179,10 @@ impl Attached<'_> {
     }
 }
 
+fn input(fd: BorrowedFd<'_>) -> Wait<'_> {
+    Some((fd, PollFlags::IN))
+}
+
 /// Waits, and says which of `waits` are ready.
 fn wait<'a>(waits: impl Iterator<Item = Wait<'a>>, timeout: Option<Duration>) -> Result<Vec<bool>> {
     let waits: Vec<_> = waits.collect();
@@ -164,6 +196,6 @@ fn wait<'a>(waits: impl Iterator<Item = Wait<'a>>, timeout: Option<Duration>) ->
 
 /// Whether any of `fds` becomes readable within `timeout`.
 pub fn readable(fds: &[impl AsFd], timeout: Duration) -> Result<bool> {
-    let waits = fds.iter().map(|fd| Some((fd.as_fd(), PollFlags::IN)));
+    let waits = fds.iter().map(|fd| input(fd.as_fd()));
     wait(waits, Some(timeout)).map(|ready| ready.contains(&true))
 }

@@ -128,8 +128,9 @@ pub fn refusal(source: &Path, reason: &str) -> Error {
 }
 
 /// Keeps Bulkhead's own state from the sandbox, both where it is now and where it is by default.
-pub fn guard_state(view: &mut View) -> Result<()> {
-    let mut homes: Vec<_> = [Home::find(), Home::standard()].into_iter().flatten().collect();
+pub fn guard_state(view: &mut View, in_use: Option<&Home>) -> Result<()> {
+    let mut homes: Vec<_> =
+        [in_use.cloned(), Home::find(), Home::standard()].into_iter().flatten().collect();
     homes.dedup_by(|a, b| a.path() == b.path());
     for home in homes {
         let state = paths::real_or_future(home.path());

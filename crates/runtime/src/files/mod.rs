@@ -16,7 +16,7 @@ use bulkhead_plan::Plan;
 pub use self::authorities::{SYSTEM_BUNDLES, read_authorities, trust};
 pub use self::view::View;
 use crate::error::Result;
-use crate::{git, paths};
+use crate::{Home, git, paths};
 
 /// What [`survey`] found.
 pub struct Survey {
@@ -28,7 +28,7 @@ pub struct Survey {
 }
 
 /// `sockets_guarded` says that the kernel itself keeps the sandbox from the host's Unix sockets.
-pub fn survey(plan: &Plan, sockets_guarded: bool) -> Result<Survey> {
+pub fn survey(plan: &Plan, state: Option<&Home>, sockets_guarded: bool) -> Result<Survey> {
     let callers_home = paths::from_variable("HOME").and_then(paths::real);
     let callers_home = callers_home.as_deref();
     let mut view = View::new(plan.limits.tmpfs_bytes());
@@ -39,7 +39,7 @@ pub fn survey(plan: &Plan, sockets_guarded: bool) -> Result<Survey> {
     system::add(&mut view);
     toolchains::add(&mut view, plan.toolchains, callers_home);
 
-    grants::guard_state(&mut view)?;
+    grants::guard_state(&mut view, state)?;
     sockets::guard(&mut view, callers_home, sockets_guarded)?;
     let workspace = workspace.map(|workspace| workspace.path);
     let hidden = hide::add(&mut view, plan, workspace.as_deref())?;
