@@ -327,7 +327,9 @@ fn init_has_a_policy_for_each_agent() {
         scratch.ok("p", &format!("init --agent {agent}"));
         let plan = scratch.show("p", "");
         assert_eq!(plan["profile"], "dev");
-        assert!(plan["env"]["pass"].as_array().unwrap().contains(&json!(key)), "{agent}");
+        let secret = plan["secrets"].as_array().unwrap().iter().find(|it| it["name"] == key);
+        assert_eq!(secret.unwrap()["hosts"], json!([host]), "{agent}");
+        assert_eq!(plan["env"]["pass"], json!([]));
         assert!(plan["network"]["allow"].as_array().unwrap().contains(&json!(host)), "{agent}");
     }
 }

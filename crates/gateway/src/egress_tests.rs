@@ -94,6 +94,39 @@ fn nothing_goes_out_that_cannot_be_recorded() {
 }
 
 #[test]
+fn nor_does_an_inspected_request_or_its_body() {
+    LocalRuntime::new().unwrap().block_on(async {
+        for (fails_at, arrives) in [(None, 2), (Some(Kind::Body), 1), (Some(Kind::Request), 0)] {
+            let server = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+            let mut network = network("a.test");
+            network.record_bodies = true;
+            let pin = Pin::new("a.test".parse().unwrap(), 80, server.local_addr().unwrap());
+            network.resolve.push(pin);
+            let control = Control::new(network, Arc::new(FailsAt(fails_at)));
+            let shared = Rc::new(Shared::new(control, Default::default(), None));
+            let mut client = connect(&shared, "a.test", 80).await;
+            let request = "PUT /word HTTP/1.1\r\nHost: a.test\r\nContent-Length: 4\r\n\r\nword";
+            client.write_all(request.as_bytes()).await.unwrap();
+
+            let (mut upstream, mut seen) = (server.accept().await.unwrap().0, Vec::new());
+            while !seen.ends_with(b"\nword")
+                && matches!(upstream.read_buf(&mut seen).await, Ok(1..))
+            {}
+            let count = String::from_utf8(seen).unwrap().matches("word").count();
+            assert!(count <= arrives && (count == 2) == fails_at.is_none(), "{fails_at:?}");
+        }
+    });
+}
+
+struct FailsAt(Option<Kind>);
+
+impl Sink for FailsAt {
+    fn record(&self, event: Event) -> io::Result<()> {
+        if Some(event.kind) == self.0 { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+}
+
+#[test]
 fn a_change_applies_to_new_and_open_connections() {
     LocalRuntime::new().unwrap().block_on(async {
         let (shared, _) = gateway("a.test:7", Unlisted::Refuse).await;

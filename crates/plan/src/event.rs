@@ -231,6 +231,8 @@ pub enum Reason {
     Unusable,
     /// The login is not over TLS, and the secret demands that.
     NeedsTls,
+    /// The client of an inspected port did not speak first.
+    OtherProtocol,
     /// The caller's proxy refused the connection, or cannot be reached.
     Proxy,
 }
@@ -277,6 +279,9 @@ impl fmt::Display for Reason {
             Self::RateLimited => "the secret is used faster than its rate",
             Self::Unusable => "the secret cannot be used in this request",
             Self::NeedsTls => "the login is not over TLS; use TLS, or set `database_tls = false`",
+            Self::OtherProtocol => {
+                "only HTTP, PostgreSQL and Redis pass where a secret or a rule applies"
+            }
             Self::Proxy => "the proxy failed",
         })
     }

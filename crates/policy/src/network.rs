@@ -20,6 +20,14 @@ pub(crate) fn rules(text: &str) -> Result<Vec<HostRule>, String> {
     }
 }
 
+/// The same for hosts that will be inspected. A preset's ssh port would stop working, so it is
+/// left out.
+pub(crate) fn inspected(text: &str) -> Result<Vec<HostRule>, String> {
+    let mut rules = rules(text)?;
+    rules.retain(|rule| !text.starts_with('@') || rule.ports != Some((22, 22)));
+    Ok(rules)
+}
+
 /// `localhost` is never looked up, so a rule for that name would match nothing.
 fn one_localhost(mut rule: HostRule) -> HostRule {
     if matches!(&rule.pattern, HostPattern::Name(name) if name.as_str() == "localhost") {

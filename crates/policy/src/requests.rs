@@ -72,7 +72,7 @@ pub(crate) fn finish(draft: &mut Draft<'_>) -> Result<(), Error> {
     let mut rules = Vec::new();
     for (written, table) in std::mem::take(&mut draft.rules) {
         let setting = written.host.ok_or_else(|| draft.blame(table, "it needs a `host`"))?;
-        let hosts = setting.text().and_then(network::rules);
+        let hosts = setting.text().and_then(network::inspected);
         let hosts = hosts.map_err(|problem| draft.blame(setting, &problem))?;
         for host in &hosts {
             let mut rule = RequestRule::new(host.clone());

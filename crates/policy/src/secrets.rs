@@ -102,7 +102,7 @@ fn bind<'a>(
     host: &str,
     setting: &'a Setting,
 ) -> Result<(), String> {
-    let rules = network::rules(host)?;
+    let rules = network::inspected(host)?;
     let (written, _) = draft.secrets.get_mut(index).ok_or("it is outside a secret")?;
     for rule in &rules {
         if !written.secret.hosts.contains(rule) {

@@ -26,6 +26,13 @@ fn secrets_and_allow_rules_allow_their_hosts_and_deny_rules_do_not() {
 }
 
 #[test]
+fn a_presets_ssh_port_is_not_inspected() {
+    let network = plan("", "secret=KEY@@github allow=@github").network;
+    let host = "github.com".parse().unwrap();
+    assert!(network.inspects(&host, 443) && !network.inspects(&host, 22));
+}
+
+#[test]
 fn a_secret_takes_its_source_places_and_budget() {
     let file = "[secrets.A]\nrefresh = '5m'\ncommand = ['pass', 'show', 'a b']\nhosts = '@openai'\n\
                 headers = ['X-Key']\nrequests = 9\nrate = '60/min'\nexpires = '1h'\n\

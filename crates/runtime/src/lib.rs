@@ -29,6 +29,7 @@ mod outcome;
 mod paths;
 pub mod rules;
 mod sandbox;
+mod secret_sources;
 mod ssh_agent;
 mod watch;
 

@@ -14,10 +14,10 @@ use bulkhead_plan::network::Unlisted;
 use bulkhead_sys::signal::Signals;
 use bulkhead_vault::Vault;
 
-use crate::Home;
 use crate::ask::{self, Prompter};
 use crate::error::{Error, Result};
 use crate::files::{self, View};
+use crate::{Home, secret_sources};
 
 /// A sandbox's gateway, from before the sandbox stands until after it has gone. Dropping it
 /// delivers and records the last traffic.
@@ -36,7 +36,9 @@ impl Network {
         view: &mut View,
     ) -> Result<(Self, Option<Prompter>)> {
         let mut trusted = files::read_authorities(&plan.network.ca)?;
-        let mut caller = Caller::new(&|name| std::env::var_os(name));
+        secret_sources::check(&plan.network.secrets, view)?;
+        let variable = |name: &str| secret_sources::variable(name, view);
+        let mut caller = Caller::new(&variable);
         caller.vault = home.map(|home| Vault::at(home.path().join(Vault::FOLDER)));
         caller.system_roots = files::SYSTEM_BUNDLES.map(Into::into).into();
         caller.authorities = trusted.clone();

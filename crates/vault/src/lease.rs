@@ -22,6 +22,8 @@ const RETRY: Duration = Duration::from_secs(5);
 pub struct Lease {
     secret: Secret,
     handle: String,
+    /// Where its command is looked for.
+    path: OsString,
     opened: Duration,
     state: Mutex<State>,
     /// Held while the command runs, so that requests which come together run it once.
@@ -62,7 +64,8 @@ impl Lease {
             requests: 0,
             recent: VecDeque::new(),
         });
-        Ok(Self { secret: secret.clone(), handle, opened, state, refreshing: Mutex::new(()) })
+        let path = source::search_path(&secret.source, variable);
+        Ok(Self { secret: secret.clone(), handle, path, opened, state, refreshing: Mutex::new(()) })
     }
 
     /// What the plan says about it.
@@ -109,7 +112,7 @@ impl Lease {
         if let Source::Command { words, .. } = &self.secret.source
             && self.is_stale()
         {
-            let value = source::run(words).ok();
+            let value = source::run(words, &self.path).ok();
             let mut state = self.state();
             state.fetched = now();
             state.take(value);

@@ -1,6 +1,6 @@
 //! Fetches a secret's value from where the plan says.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::PathBuf;
@@ -60,7 +60,9 @@ pub fn open(
             // A pipe can be read only once.
             Ok((value, if path.is_file() { Watch::File(path.clone()) } else { Watch::Nothing }))
         }
-        Source::Command { words, .. } => Ok((run(words)?, Watch::Nothing)),
+        Source::Command { words, .. } => {
+            Ok((run(words, &search_path(source, variable))?, Watch::Nothing))
+        }
         _ => Err("this version of Bulkhead cannot read its source".into()),
     }
 }
@@ -86,12 +88,18 @@ impl Watch {
     }
 }
 
+/// The caller's `PATH`, for a source that is a command.
+pub fn search_path(source: &Source, variable: &dyn Fn(&str) -> Option<OsString>) -> OsString {
+    let own = matches!(source, Source::Command { .. }).then(|| variable("PATH")).flatten();
+    own.filter(|path| !path.is_empty()).unwrap_or_else(|| "/usr/bin:/bin".into())
+}
+
 /// Runs a program and takes what it prints. It starts no thread, so the caller can still fork.
-pub fn run(words: &[String]) -> Result<Value, String> {
+pub fn run(words: &[String], path: &OsStr) -> Result<Value, String> {
     let (program, arguments) = words.split_first().ok_or("its command is empty")?;
     // Not in the workspace, where the sandbox could have left a file for the program to load.
     let mut command = Command::new(program);
-    command.args(arguments).current_dir("/").env("PWD", "/");
+    command.args(arguments).current_dir("/").env("PWD", "/").env("PATH", path);
     let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
     let mut child = child.map_err(|cause| format!("cannot run `{program}`: {cause}"))?;
     let outcome = finish(&mut child, Instant::now() + COMMAND_TIME);

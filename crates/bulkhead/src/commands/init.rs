@@ -93,8 +93,13 @@ fn compose(project: &Project, agent: Option<Agent>) -> String {
     };
 
     if let Some(needs) = needs {
-        text += "\n[env]\n# A key that is passed can be read by everything in the sandbox.\n";
-        text += &format!("pass = [{}]\n", quoted(needs.keys));
+        text += "\n# The agent gets a handle, and the key stays outside. Each is your variable of that\n\
+                 # name, unless `bulkhead secret set` has stored one.";
+        for (name, host) in needs.keys {
+            text += &format!("\n[secrets.{name}]\nhosts = [\"{host}\"]\noptional = true\n");
+            // Google's API also takes the key in the URL, and some clients put it there.
+            text += if *host == "@gemini" { "query = [\"key\"]\n" } else { "" };
+        }
         if !needs.quiet.is_empty() {
             text +=
                 "\n[env.set]\n# Turns off update checks and other calls that would be denied.\n";

@@ -137,15 +137,63 @@ fn a_budget_limits_requests_rate_and_time() {
 #[test]
 fn a_value_comes_from_a_variable_a_file_or_a_command() {
     let (mock, host) = (Mock::new(), Host::new());
-    let file = host.write("token", format!("{VALUE}\r\n"));
+    host.write("token", format!("{VALUE}\r\n"));
     for source in ["env = 'KEY'", "file = 'project/token'", "command = ['printenv', 'KEY']"] {
         let flags = mock.and(&policy(&host, &format!("[secrets.OWN]\nhosts = 'a.test'\n{source}")));
         let script =
             r#"curl -sS -H "x-api-key: $OWN" https://a.test/ $KEY; grep -c madeUp token; :"#;
         let shown = if source.starts_with("file") { "hello\n0" } else { "hello\n1" };
-        assert_eq!(with_key(&host, &flags, script).clean(), shown, "{}", file.display());
+        assert_eq!(with_key(&host, &flags, script).clean(), shown, "{source}");
         assert_eq!(mock.header("x-api-key"), VALUE);
     }
+}
+
+#[test]
+fn the_sandbox_cannot_choose_what_a_source_is() {
+    let (mock, host) = (Mock::new(), Host::new());
+    let with = |source: &str| policy(&host, &format!("[secrets.KEY]\nhosts = 'a.test'\n{source}"));
+    let tool = host.write("../tools/fetch-key", "#!/bin/sh\necho from-outside");
+    let own = host.write("bin/other", "#!/bin/sh\necho from-the-project");
+    host.link("link", &tool);
+    for source in [format!("command = ['sh', {own:?}]"), "file = 'project/link'".into()] {
+        host.run(&with(&source), "echo ran").refused("which the sandbox can replace");
+    }
+
+    let flags = mock.and(&with("command = ['fetch-key']\nrefresh = '1ms'"));
+    let path = format!("{0}/project/bin:{0}/tools:/usr/bin:/bin", host.root.display());
+    let script = format!(r#"cp bin/other bin/fetch-key; {CURL} https://a.test/"#);
+    Ran::of(host.sandboxed(&flags, &script).env("PATH", path)).clean();
+    assert_eq!(mock.header("authorization"), "Bearer from-outside");
+}
+
+#[test]
+fn a_command_is_asked_again_while_the_sandbox_runs() {
+    let (mock, host) = (Mock::new(), Host::new());
+    let file = host.write("../token", "made-up-first");
+    let source = format!("command = ['cat', {file:?}]\nrefresh = '1ms'");
+    let flags = mock.and(&policy(&host, &format!("[secrets.KEY]\nhosts = 'a.test'\n{source}")));
+    let mut shell = host.start(&flags, SHELL);
+    assert_eq!(ask(&mut shell, &format!("{CURL} https://a.test/")), "hello");
+    host.write("../token", "made-up-second");
+    assert_eq!(ask(&mut shell, &format!("{CURL} https://a.test/")), "hello");
+    assert_eq!(mock.header("authorization"), "Bearer made-up-first, Bearer made-up-second");
+}
+
+#[test]
+fn the_vault_takes_no_value_as_an_argument_and_survives_kills() {
+    let (mock, host) = (Mock::new(), Host::new());
+    for words in ["KEY made-up", "KEY=made-up"] {
+        let ran = host.outside(&format!("bulkhead secret set {words}"));
+        ran.refused("give the value on stdin");
+        assert!(!ran.stderr.contains("made-up"));
+    }
+    let storm = "bulkhead secret set KEY <<<made-up-0
+        for n in {1..60}; do timeout -s KILL ${n}e-3 bulkhead secret set KEY <<<made-up-$n & done
+        wait; bulkhead secret ls";
+    assert_eq!(host.outside(storm).ok(), "KEY");
+    host.run(&mock.and(SECRET), &format!("{CURL} https://a.test/")).clean();
+    let number = mock.header("authorization").replace("Bearer made-up-", "");
+    assert!(number.parse::<u8>().is_ok(), "{number}");
 }
 
 #[test]

@@ -84,11 +84,11 @@ pub async fn serve(
     let mut outside = None;
     let mut protocol = None;
 
-    let mut first = first_byte(&mut inside).await?;
+    let mut first = session.first_byte(&mut inside).await?;
     if may_be_database && first == postgres::FIRST_BYTE {
         let server = outside.insert(session.dial(grant).await?);
         timeout(limits::HANDSHAKE, postgres::negotiate(&mut inside, server)).await??;
-        first = first_byte(&mut inside).await?;
+        first = session.first_byte(&mut inside).await?;
     }
     if port == 443 || (port != 80 && first == TLS_HANDSHAKE) {
         let offer = if may_be_database { &[HTTP[0], HTTP[1], POSTGRES][..] } else { &HTTP };
@@ -114,11 +114,17 @@ pub async fn serve(
     }
 }
 
-async fn first_byte(inside: &mut Link) -> io::Result<u8> {
-    Ok(timeout(limits::HANDSHAKE, inside.peek(1)).await??[0])
-}
-
 impl Session {
+    async fn first_byte(&self, inside: &mut Link) -> io::Result<u8> {
+        let first = timeout(limits::HANDSHAKE, inside.peek(1)).await;
+        // On the web's ports this is a browser's spare connection. Elsewhere the client is likely
+        // waiting for the server to speak, as MySQL's does.
+        if first.is_err() && !matches!(self.origin.port, 80 | 443) {
+            self.connection.decide(Kind::Connect, Decision::refuse(Reason::OtherProtocol, None));
+        }
+        Ok(first??[0])
+    }
+
     async fn dial(&self, grant: &Grant) -> io::Result<Link> {
         if let Some(proxy) = self.connection.shared.setup.proxies.route(grant) {
             return proxy::open(&self.connection, grant, proxy).await;

@@ -16,8 +16,8 @@ pub enum Agent {
 pub struct Needs {
     /// Host rules, and the reason that is written beside them.
     pub hosts: &'static [(&'static [&'static str], &'static str)],
-    /// The variables that may hold its credential.
-    pub keys: &'static [&'static str],
+    /// The variables that may hold its credential, and where each goes.
+    pub keys: &'static [(&'static str, &'static str)],
     /// Variables that stop its optional traffic.
     pub quiet: &'static [(&'static str, &'static str)],
     /// How to start it.
@@ -32,7 +32,10 @@ impl Agent {
                     (&["@anthropic"], "the model"),
                     (&["platform.claude.com:443", "claude.ai:443"], "signing in"),
                 ],
-                keys: &["ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"],
+                keys: &[
+                    ("ANTHROPIC_API_KEY", "@anthropic"),
+                    ("CLAUDE_CODE_OAUTH_TOKEN", "@anthropic"),
+                ],
                 quiet: &[("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")],
                 note: "Start it with `bulkhead run -- claude`. The home is empty on each run, so\n\
                        for a subscription export the token from `claude setup-token`.",
@@ -42,14 +45,14 @@ impl Agent {
                     (&["@openai"], "the model"),
                     (&["auth.openai.com:443", "chatgpt.com:443"], "only for a ChatGPT account"),
                 ],
-                keys: &["OPENAI_API_KEY", "CODEX_API_KEY"],
+                keys: &[("OPENAI_API_KEY", "@openai"), ("CODEX_API_KEY", "@openai")],
                 quiet: &[],
                 note: "Start it with `bulkhead run -- codex --sandbox danger-full-access`. That\n\
                        turns off Codex's own sandbox, which needs calls that this one refuses.",
             },
             Self::Gemini => Needs {
                 hosts: &[(&["@gemini"], "the model")],
-                keys: &["GEMINI_API_KEY"],
+                keys: &[("GEMINI_API_KEY", "@gemini")],
                 quiet: &[],
                 note: "Start it with `bulkhead run -- gemini`. A Google account, in place of a\n\
                        key, also needs cloudcode-pa.googleapis.com and oauth2.googleapis.com.",
@@ -60,10 +63,10 @@ impl Agent {
                     "keep the ones you use",
                 )],
                 keys: &[
-                    "ANTHROPIC_API_KEY",
-                    "OPENAI_API_KEY",
-                    "GEMINI_API_KEY",
-                    "OPENROUTER_API_KEY",
+                    ("ANTHROPIC_API_KEY", "@anthropic"),
+                    ("OPENAI_API_KEY", "@openai"),
+                    ("GEMINI_API_KEY", "@gemini"),
+                    ("OPENROUTER_API_KEY", "@openrouter"),
                 ],
                 quiet: &[
                     ("AIDER_ANALYTICS", "false"),

@@ -28,7 +28,6 @@ pub fn ask_for_readable(headers: &mut HeaderMap) {
             ["gzip", "deflate", "identity"].iter().any(|own| name.eq_ignore_ascii_case(own))
         };
         let (kept, dropped): (Vec<_>, Vec<_>) = items.partition(is_readable);
-        // The header may be part of an AWS signature, so it is left as it is if it can be.
         if !dropped.is_empty() {
             let kept = HeaderValue::try_from(kept.join(", ")).ok().filter(|it| !it.is_empty());
             let kept = kept.unwrap_or(HeaderValue::from_static("identity"));

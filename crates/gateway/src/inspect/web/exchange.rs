@@ -123,10 +123,10 @@ impl Exchanges {
         let mut handles = swap::find(head, &connection.shared.setup.secrets);
         let signature = self.signature(head, body).await?;
         handles.extend(signature.iter().map(|(lease, ..)| (lease.clone(), Place::Signature)));
-        self.swap(head, &handles, signature, event).await?;
         if self.session.bound.may_echo() {
             download::ask_for_readable(&mut head.headers);
         }
+        self.swap(head, &handles, signature, event).await?;
         self.address_to_proxy(head).ok_or(Stop::Refused(Reason::BadRequest))?;
 
         let recorded = connection.decide_on(event.clone(), Decision::allow(reason, None))
