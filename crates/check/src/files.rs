@@ -1,12 +1,14 @@
 //! The files and variables that a configuration refers to.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use crate::error::{Error, Result};
+use crate::limits::REFERRED_BYTES;
 use crate::paths;
 use crate::seccomp::Profile;
 use crate::source::{self, Source};
@@ -22,6 +24,8 @@ pub(crate) struct Files {
     sources: RefCell<HashMap<PathBuf, Rc<Source>>>,
     profiles: RefCell<HashMap<PathBuf, Rc<Profile>>>,
     working_folder: PathBuf,
+    /// Toward [`REFERRED_BYTES`].
+    referred: Cell<usize>,
 }
 
 impl Files {
@@ -32,6 +36,7 @@ impl Files {
             env_files,
             sources: RefCell::default(),
             profiles: RefCell::default(),
+            referred: Cell::new(0),
             working_folder,
         }
     }
@@ -53,8 +58,33 @@ impl Files {
         source
     }
 
+    /// Reads the file `name`, with a limit on what it refers to. That stands even where `read` makes
+    /// do without a file.
+    pub fn within_limit<T>(&self, name: &str, read: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.referred.set(0);
+        let outcome = read();
+        self.count(0, name).and(outcome)
+    }
+
+    fn count(&self, bytes: usize, name: &str) -> Result<()> {
+        self.referred.update(|sum| sum + bytes);
+        let refusal =
+            "the files that it refers to come to more than 32 MiB, counted at each use; split it";
+        if self.referred.get() > REFERRED_BYTES {
+            Err(Error::in_file(name, refusal))
+        } else {
+            Ok(())
+        }
+    }
+
     /// `None` if there is no such file.
     pub fn optional(&self, path: &Path) -> Result<Option<Rc<Source>>> {
+        self.count(0, "")?;
+        let found = self.open(path)?;
+        self.count(found.as_ref().map_or(0, |source| source.text.len()), "").map(|()| found)
+    }
+
+    fn open(&self, path: &Path) -> Result<Option<Rc<Source>>> {
         if let Some(source) = self.cached(path) {
             return Ok(Some(source));
         }
@@ -81,11 +111,12 @@ impl Files {
     ) -> Result<Fact<Seccomp>> {
         for path in paths {
             let known = self.profiles.borrow().get(path).cloned();
-            let profile = match (known, self.optional(path)?) {
+            let profile = match (known, self.open(path)?) {
                 (Some(profile), _) => profile,
                 (None, Some(source)) => Rc::new(Profile::parse(&source)?),
                 (None, None) => continue,
             };
+            self.count(profile.weight(), &from.file)?;
             self.profiles.borrow_mut().insert(path.clone(), profile.clone());
             return Ok(Fact::Is(Seccomp::Profile(profile, by_engine), from.clone()));
         }

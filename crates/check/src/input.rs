@@ -76,13 +76,13 @@ impl Unit {
             let path = source.path.as_deref().unwrap_or(Path::new(&*source.name));
             files.cached(path).unwrap_or_else(|| source.clone())
         };
-        match self {
+        files.within_limit(&self.source().name, || match self {
             Self::Named(source) | Self::Found(source) => formats::read(&latest(source), files),
             Self::Merged(sources) => {
                 compose::read_merged(&sources.iter().map(latest).collect::<Vec<_>>(), files)
                     .map(Some)
             }
-        }
+        })
     }
 }
 
@@ -204,6 +204,9 @@ impl Inputs {
                     survey.units.push((unit, own.workloads));
                 }
                 (Ok(None), Unit::Found(_)) => {}
+                (Ok(None), _) if unit.source().text.trim().is_empty() => {
+                    survey.errors.push(Error::in_file(&unit.source().name, "it is empty"));
+                }
                 (Ok(None), _) => {
                     survey.errors.push(Error::in_file(&unit.source().name, formats::UNRECOGNISED))
                 }
@@ -214,7 +217,9 @@ impl Inputs {
                     });
                 }
                 (Err(mut error), _) => {
-                    if formats::is_template(unit.source()) {
+                    if unit.source().text.trim_start().starts_with("```") {
+                        error.message += "; remove the Markdown fence around it";
+                    } else if formats::is_template(unit.source()) {
                         error.message += "; if this is a template, check what it renders to";
                     }
                     survey.errors.push(error);

@@ -16,6 +16,9 @@ pub(crate) const CHAIN: usize = 32;
 /// Bytes that variables may add to one file or project.
 pub(crate) const SUBSTITUTED_BYTES: usize = 16 << 20;
 
+/// Bytes of the files that one file or project refers to, counted at each use.
+pub(crate) const REFERRED_BYTES: usize = 32 << 20;
+
 /// What is left of a limit on expansion. Its clones draw on the same amount.
 #[derive(Clone)]
 pub(crate) struct Budget {

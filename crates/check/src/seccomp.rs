@@ -67,6 +67,11 @@ impl Profile {
         Ok(Self { default, rules })
     }
 
+    /// What judging it costs, as bytes of a file.
+    pub fn weight(&self) -> usize {
+        self.rules.iter().map(|rule| 32 * (rule.names.len() + rule.conditions.len())).sum()
+    }
+
     /// What is not plainly refused. With `engine`, rules apply by those capabilities, as in Docker.
     /// Without, `includes` and `excludes` mean nothing, as in runc and containerd.
     pub fn gaps(&self, engine: Option<&Capabilities>) -> Vec<(&'static str, Action)> {

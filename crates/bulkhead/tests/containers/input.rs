@@ -48,6 +48,9 @@ fn a_folder_is_searched_and_what_is_not_ours_is_passed_over() {
     run(&host, "check .").refused("holds no container configuration");
     run(&host, "check ci.yml").refused("ci.yml:1: this is not valid YAML");
     run(&host, "check gone.yaml").refused("gone.yaml: it cannot be read");
+    run(&host, "check -").refused("<stdin>: it is empty");
+    host.write("notes.yaml", "```yaml\na: 1\n```");
+    run(&host, "check notes.yaml").refused("remove the Markdown fence");
     host.write("notes.yaml", "a: 1");
     run(&host, "check notes.yaml").refused("it is not a Compose file");
 
@@ -94,6 +97,15 @@ fn size_depth_and_expansion_have_limits() {
     host.write("deep.json", "[".repeat(1 << 20));
     run(&host, "check deep.json").refused("deep.json:1");
     run(&host, "check /dev/zero").refused("larger than 8 MiB");
+
+    host.write("big.env", comment(7 << 20));
+    let users = |count| {
+        (0..count).map(|n| format!("\n  s{n}: {{image: a, env_file: big.env}}")).collect::<String>()
+    };
+    host.write("compose.yaml", format!("services:{}", users(2)));
+    check(&host, "compose.yaml").expect("s1", "secrets=pass");
+    host.write("compose.yaml", format!("services:{}", users(1000)));
+    run(&host, "check compose.yaml").refused("more than 32 MiB");
 
     host.write("compose.yaml", "services: {a: {image: a}}");
     host.write(".env", format!("V=x\n{}", "V=$V$V$V$V\n".repeat(40)));

@@ -9,6 +9,7 @@ pub(crate) use cluster::{Cluster, Objects};
 use super::Loaded;
 use crate::error::Result;
 use crate::files::Files;
+use crate::limits::Budget;
 use crate::source::Source;
 use crate::text::{Text, among};
 use crate::tree::{Node, Parsed, Step, below};
@@ -35,7 +36,8 @@ pub(super) fn is_object(node: &Node) -> bool {
 }
 
 pub(super) fn read(source: &Source, parsed: Parsed, files: &Files) -> Result<Loaded> {
-    let mut reader = Reader { source, files, loaded: Loaded::default() };
+    let mut reader =
+        Reader { source, files, loaded: Loaded::default(), budget: Budget::of_values() };
     for (index, document) in parsed.documents.iter().enumerate() {
         reader.object(document, "", &[Step::Index(index)])?;
     }
@@ -47,6 +49,7 @@ struct Reader<'a> {
     source: &'a Source,
     files: &'a Files,
     loaded: Loaded,
+    budget: Budget,
 }
 
 /// A pod, and the object that it is made from.
@@ -108,12 +111,17 @@ impl Reader<'_> {
             return Ok(());
         };
         let first = self.loaded.workloads.len();
+        // Each container has its own copy of these.
+        let shared =
+            [pod.spec.get("volumes"), pod.template.get("metadata"), object.get("metadata")];
+        let shared = shared.into_iter().flatten().map(Node::weight).sum();
         for (key, role) in [
             ("initContainers", "init container"),
             ("containers", "container"),
             ("ephemeralContainers", "ephemeral container"),
         ] {
             for (index, node) in pod.spec.list(key)?.iter().enumerate() {
+                self.budget.spend(shared, &node.place)?;
                 let name = node
                     .text("name")?
                     .map(|name| name.to_string())
