@@ -63,9 +63,11 @@ impl Action for Export {
         }
         let resolved = request.resolve()?;
         let rootfs = self.rootfs.map(|path| request.cwd.join(path));
+        let home = env::var_os("HOME").and_then(|home| fs::canonicalize(home).ok());
         let sandbox = Sandbox {
             plan: &resolved.plan,
             passed: &resolved.passed,
+            home: home.as_deref(),
             image: &self
                 .flags
                 .image

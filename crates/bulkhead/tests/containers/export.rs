@@ -126,6 +126,9 @@ fn an_export_needs_trust_keeps_the_policy_unreadable_and_replaces_no_file() {
     assert_eq!(runc(&host).clean(), "0 bulkhead.toml");
     run(&host, "export oci --out .").refused("config.json exists");
 
+    run(&host, "export compose --workspace ../home").refused("holds your whole home");
+    run(&host, "export compose --workspace ../home --allow-broad-workspace").ok();
+    run(&host, "export oci --mount /run/docker.sock").refused("container engine's socket");
     run(&host, "export pod --tier microvm").refused("cannot be exported");
     host.write("strict.toml", "require = ['landlock']");
     run(&host, "export pod --policy strict.toml").refused("requires Landlock");

@@ -64,6 +64,10 @@ fn needs(target: Target, sandbox: &Sandbox<'_>) -> Vec<String> {
             !is_pod && !sandbox.binds().is_empty(),
             "the workspace and the mounts to be usable by uid 1000",
         ),
+        (
+            !is_pod && sandbox.binds().iter().any(|bind| !bind.read_only),
+            "a place outside the writable mounts, where the sandbox cannot change it",
+        ),
         (sandbox.apparmor().is_some(), "the profile of `bulkhead export apparmor` to be loaded"),
     ])
 }

@@ -15,6 +15,7 @@ use bulkhead_plan::text::Printable;
 use bulkhead_plan::{Access, Layer, Plan, Tier, WorkspaceMode};
 use serde_json::Value;
 
+use crate::rules::docker_socket;
 use crate::tree::render;
 
 pub(crate) const PROFILE_FILE: &str = "bulkhead-seccomp.json";
@@ -46,6 +47,8 @@ pub struct Sandbox<'a> {
     pub plan: &'a Plan,
     /// The variables of the plan whose values are the caller's. Those are never written out.
     pub passed: &'a BTreeSet<String>,
+    /// The caller's home, which is not granted by accident.
+    pub home: Option<&'a Path>,
     /// The image of a Compose service or a pod.
     pub image: &'a str,
     /// An image with `bulkhead` on its path.
@@ -80,6 +83,9 @@ pub fn export(target: Target, sandbox: &Sandbox<'_>) -> Result<Export, String> {
     if plan.require.contains(&Layer::Landlock) {
         return Err("the policy requires Landlock, which no exported form has".into());
     }
+    if matches!(target, Target::Compose | Target::Oci) {
+        refuse_wide_grants(sandbox)?;
+    }
     let notes: Vec<_> =
         gaps::of(target, sandbox).iter().map(|note| Printable(note).to_string()).collect();
     let profile = (PROFILE_FILE, seccomp::text(plan.tracing));
@@ -96,6 +102,29 @@ pub fn export(target: Target, sandbox: &Sandbox<'_>) -> Result<Export, String> {
         )],
     };
     Ok(Export { files, notes })
+}
+
+/// A jail refuses these when it starts, and no other runtime will.
+fn refuse_wide_grants(sandbox: &Sandbox<'_>) -> Result<(), String> {
+    let is_broad = |path: &Path| {
+        path.parent().is_none() || sandbox.home.is_some_and(|home| home.starts_with(path))
+    };
+    if let Some(workspace) =
+        sandbox.plan.workspace.as_ref().filter(|own| !own.allow_broad && is_broad(&own.path))
+    {
+        let path = text(&workspace.path);
+        return Err(format!(
+            "the workspace {} holds your whole home; name another with --workspace, or add --allow-broad-workspace",
+            Printable(&path)
+        ));
+    }
+    match sandbox.binds().iter().find(|bind| docker_socket::names_a_socket(&bind.source)) {
+        Some(bind) => Err(format!(
+            "cannot grant {}: it is a container engine's socket",
+            Printable(&bind.source)
+        )),
+        None => Ok(()),
+    }
 }
 
 fn yaml(notes: &[String], documents: Vec<Value>) -> String {
