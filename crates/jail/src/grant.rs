@@ -3,8 +3,6 @@
 //! Init does this for an ordinary caller. For root the supervisor does, because init is by then a
 //! stranger who may not reach the source, and only the host's root can remap its owners.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -15,7 +13,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, fstat, openat2};
 use rustix::mount::{MountAttrFlags as Attr, OpenTreeFlags, open_tree};
 
 use crate::error::{Error, Result, Step};
-use crate::identity::lend;
+use crate::identity::Lender;
 use crate::layout::{Grant, Layout};
 
 /// The change that gives a tree its access, and takes devices and set-id bits from it.
@@ -35,13 +33,12 @@ pub(crate) fn copy_tree(source: impl AsFd) -> rustix::io::Result<OwnedFd> {
     )
 }
 
-/// One tree for each of the layout's grants, in order. `stranger` is a root caller's stand-in.
-pub(crate) fn open_all(layout: &Layout, stranger: Option<u32>) -> Result<Vec<OwnedFd>> {
-    let mut namespaces = BTreeMap::new();
+/// One tree for each of the layout's grants, in order. A root caller has a `lender`.
+pub(crate) fn open_all(layout: &Layout, mut lender: Option<&mut Lender>) -> Result<Vec<OwnedFd>> {
     let open_one = |grant: &Grant| {
         let tree = open(grant).step(format_args!("open {}", grant.source.display()))?;
-        let Some(stranger) = stranger.filter(|_| grant.as_owner) else { return Ok(tree) };
-        match lend_to(stranger, &tree, &mut namespaces) {
+        let Some(lender) = lender.as_mut().filter(|_| grant.as_owner) else { return Ok(tree) };
+        match lend(lender, &tree) {
             // Without the owner's rights a read-only grant only shows less.
             Err(error) if grant.access == Access::ReadWrite => Err(Error::Unenforceable(format!(
                 "cannot make {} writable for a sandbox that root starts: that needs an idmapped \
@@ -63,17 +60,9 @@ fn open(grant: &Grant) -> io::Result<OwnedFd> {
     Ok(tree)
 }
 
-fn lend_to(
-    stranger: u32,
-    tree: &OwnedFd,
-    namespaces: &mut BTreeMap<(u32, u32), OwnedFd>,
-) -> io::Result<()> {
+fn lend(lender: &mut Lender, tree: &OwnedFd) -> io::Result<()> {
     let stat = fstat(tree)?;
-    let namespace = match namespaces.entry((stat.st_uid, stat.st_gid)) {
-        Entry::Occupied(known) => known.into_mut(),
-        Entry::Vacant(new) => new.insert(lend((stat.st_uid, stat.st_gid), stranger)?),
-    };
-    let idmap = Some(OwnedFd::as_fd(namespace));
+    let idmap = Some(lender.namespace((stat.st_uid, stat.st_gid))?);
     let remap = |recursive| {
         Change { set: Attr::empty(), clear: Attr::empty(), recursive, idmap }.apply(tree.as_fd())
     };

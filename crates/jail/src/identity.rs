@@ -1,10 +1,12 @@
 //! Who the sandbox is: uid 1000 inside, and never root on the host.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use bulkhead_sys::spawn::with_user_namespace;
+use bulkhead_sys::spawn::Holder;
 use rustix::process::{Pid, getegid, geteuid};
 
 /// The user inside.
@@ -55,13 +57,32 @@ impl Identity {
     }
 }
 
-/// A user namespace for an idmapped mount, in which the files of `owner` are the stranger's.
-pub(crate) fn lend(owner: (u32, u32), stranger: u32) -> io::Result<OwnedFd> {
-    with_user_namespace(|holder| {
-        write(holder, "uid_map", &lending_map(owner.0, stranger))?;
-        write(holder, "gid_map", &lending_map(owner.1, stranger))?;
-        File::open(format!("/proc/{}/ns/user", holder.as_raw_pid())).map(OwnedFd::from)
-    })?
+/// Makes the user namespaces for a root caller's idmapped mounts.
+#[derive(Debug)]
+pub(crate) struct Lender {
+    stranger: u32,
+    namespaces: BTreeMap<(u32, u32), (OwnedFd, Holder)>,
+}
+
+impl Lender {
+    pub fn new(stranger: u32) -> Self {
+        Self { stranger, namespaces: BTreeMap::new() }
+    }
+
+    /// The one in which the files of `owner` are the stranger's.
+    pub fn namespace(&mut self, owner: (u32, u32)) -> io::Result<BorrowedFd<'_>> {
+        let (namespace, _) = match self.namespaces.entry(owner) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let holder = Holder::new()?;
+                write(holder.pid(), "uid_map", &lending_map(owner.0, self.stranger))?;
+                write(holder.pid(), "gid_map", &lending_map(owner.1, self.stranger))?;
+                let namespace = File::open(format!("/proc/{}/ns/user", holder.pid().as_raw_pid()))?;
+                new.insert((namespace.into(), holder))
+            }
+        };
+        Ok(OwnedFd::as_fd(namespace))
+    }
 }
 
 /// Other ids keep their numbers, because the kernel refuses every write to an unmapped file.

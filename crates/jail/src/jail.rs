@@ -16,7 +16,7 @@ use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 use crate::cgroup::{Cgroups, Counters, Enforcement, FIRST_PERIOD};
 use crate::channel::{Channel, borrow_all};
 use crate::error::{Error, Result, Step};
-use crate::identity::Identity;
+use crate::identity::{Identity, Lender};
 use crate::layout::Layout;
 use crate::message::{Control, Handles, Job, Notice, Request, Setup};
 use crate::{Launcher, grant, userns};
@@ -115,8 +115,9 @@ impl Shell {
         processes.cgroups.check_required()?;
         let mut fds = processes.cgroups.open_v1_tasks()?;
         let handles = Handles { v1_cgroups: fds.len() };
+        let mut lender = None;
         if let Identity::Stranger(id) = identity {
-            fds.extend(grant::open_all(&setup.layout, Some(id))?);
+            fds.extend(grant::open_all(&setup.layout, Some(lender.insert(Lender::new(id))))?);
         }
         send(&channel, &handles, &borrow_all(&fds))?;
         processes.cgroups.sweep();
@@ -127,7 +128,7 @@ impl Shell {
         chores.extend(
             deadline.into_iter().flat_map(|at| [(at, Chore::LiftQuota), (at + GRACE, Chore::Kill)]),
         );
-        Ok(Jail { processes, channel, landlock, chores })
+        Ok(Jail { processes, channel, landlock, chores, lender })
     }
 }
 
@@ -167,6 +168,8 @@ pub struct Jail {
     channel: Channel,
     landlock: Option<Abi>,
     chores: Vec<(Instant, Chore)>,
+    /// Dropping it waits for its children, so that is left for a quiet moment.
+    lender: Option<Lender>,
 }
 
 impl Jail {
@@ -213,7 +216,8 @@ impl Jail {
     }
 
     /// Waits for the next notice. One that reports a failure becomes an error.
-    pub fn receive(&self) -> Result<(Notice, Vec<OwnedFd>)> {
+    pub fn receive(&mut self) -> Result<(Notice, Vec<OwnedFd>)> {
+        self.lender = None;
         match self.channel.receive() {
             Ok((Notice::Failed(why), _)) => Err(Error::Init(why)),
             Ok((Notice::NoNamespaces(errno), _)) => {

@@ -100,20 +100,39 @@ impl Launch<'_> {
     }
 }
 
-/// Calls `inspect` with a process that is alone in a new user namespace. The process has already
-/// ended, but its entry in `/proc` still takes an id map and gives the namespace.
-pub fn with_user_namespace<T>(inspect: impl FnOnce(Pid) -> T) -> Result<T> {
-    extern "C" fn nothing(_: *mut c_void) -> c_int {
-        0
+/// A process that is alone in a new user namespace, and exits at once. Until this is dropped, its
+/// entry in `/proc` takes an id map and gives the namespace, so nobody need wait for it to run.
+#[derive(Debug)]
+pub struct Holder {
+    pid: Pid,
+    _stack: Box<Stack>,
+}
+
+impl Holder {
+    /// Starts one.
+    pub fn new() -> Result<Self> {
+        extern "C" fn nothing(_: *mut c_void) -> c_int {
+            0
+        }
+        let mut stack = Box::new_uninit_slice(STACK_WORDS);
+        // With no exit signal, an ignored `SIGCHLD` cannot reap it early.
+        let flags = libc::CLONE_FILES | libc::CLONE_NEWUSER;
+        // SAFETY: the stack is freed only once the child has been reaped.
+        let pid = unsafe { clone_sharing_memory(nothing, &mut stack, flags, ptr::null_mut())? };
+        Ok(Self { pid, _stack: stack })
     }
-    let mut stack = Box::new_uninit_slice(STACK_WORDS);
-    // With no exit signal, an ignored `SIGCHLD` cannot reap it early.
-    let flags = libc::CLONE_VFORK | libc::CLONE_FILES | libc::CLONE_NEWUSER;
-    // SAFETY: `CLONE_VFORK` suspends us until the child has exited.
-    let pid = unsafe { clone_sharing_memory(nothing, &mut stack, flags, ptr::null_mut())? };
-    let result = inspect(pid);
-    waitpid(Some(pid), WaitOptions::from_bits_retain(libc::__WALL as u32))?;
-    Ok(result)
+
+    /// Its number.
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+}
+
+impl Drop for Holder {
+    fn drop(&mut self) {
+        let any_kind = WaitOptions::from_bits_retain(libc::__WALL as u32);
+        _ = rustix::io::retry_on_intr(|| waitpid(Some(self.pid), any_kind));
+    }
 }
 
 struct Errand {
