@@ -102,7 +102,7 @@ def patterns(linker_map: Path, hit: set[int]) -> list[str]:
         else:
             member = re.sub(r"^[0-9a-f]{16}-", "*-", file[:-1].split("(")[-1])
             found.add(f"*:{'*' if 'rcgu' in member else member}({section})")
-    return sorted(found)
+    return sorted(found - {"*(.text)"})
 
 
 def main() -> None:

@@ -1,5 +1,7 @@
 //! The `bulkhead` command.
 
+#![cfg_attr(not(test), no_main)]
+
 mod commands;
 mod error;
 mod flags;
@@ -32,7 +34,9 @@ const COMMANDS: &[Entry] = &[
     Entry::of::<commands::proxy::Proxy>("proxy"),
 ];
 
-fn main() -> ExitCode {
+bulkhead_sys::entry!(start);
+
+fn start() -> ExitCode {
     bulkhead_runtime::launch_if_asked();
     commands::dispatch(COMMANDS, std::env::args_os().collect()).unwrap_or_else(|error| {
         output::say(error);

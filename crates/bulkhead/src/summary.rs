@@ -30,7 +30,7 @@ fn list<T>(title: &str, items: &[T], line: impl Fn(&T) -> String) -> Option<Stri
     match items.len() {
         0 => None,
         1 => Some(format!("{title}: {}", lines[0])),
-        ..=LISTED => Some(format!("{title}:\n  {}", lines.join("\n  "))),
+        2..=LISTED => Some(format!("{title}:\n  {}", lines.join("\n  "))),
         all => Some(format!(
             "{title}:\n  {}\n  and {} more, which --report lists",
             lines.join("\n  "),

@@ -46,6 +46,11 @@ pub struct Network {
 }
 
 impl Network {
+    /// Whether the sandbox may connect to anything outside.
+    pub fn reaches_out(&self) -> bool {
+        !self.allow.is_empty() || !self.host_ports.is_empty() || self.unlisted != Unlisted::Refuse
+    }
+
     /// The request rules for a destination.
     pub fn rules_for(&self, host: &Host, port: u16) -> impl Iterator<Item = &RequestRule> {
         self.rules.iter().filter(move |rule| rule.host.allows(host, port))

@@ -7,11 +7,10 @@ use std::sync::OnceLock;
 
 use bulkhead_audit::{Log, Store, describe};
 use bulkhead_gateway::{Denials, Sink};
+use bulkhead_plan::Plan;
 use bulkhead_plan::event::Event;
-use bulkhead_plan::network::Unlisted;
 use bulkhead_plan::report::Report;
 use bulkhead_plan::text::Printable;
-use bulkhead_plan::{Network, Plan};
 use serde_json::{Value, json};
 
 use crate::Home;
@@ -47,7 +46,7 @@ impl Audit {
             )
         });
         match &log {
-            Err(problem) if carries_traffic(&plan.network) => {
+            Err(problem) if plan.network.reaches_out() || !plan.network.publish.is_empty() => {
                 return Err(Error::Refused(problem.clone()));
             }
             Err(problem) => report.notes.push(problem.clone()),
@@ -120,12 +119,4 @@ fn open(home: Option<&Home>, name: &str, start: &Value) -> Result<(Store, Log), 
     let store = home.audit();
     let log = store.create(name).and_then(|log| log.note(start).map(|()| log));
     log.map(|log| (store, log)).map_err(|cause| format!("{}: {cause}", home.path().display()))
-}
-
-fn carries_traffic(network: &Network) -> bool {
-    let Network { allow, host_ports, publish, unlisted, .. } = network;
-    !(allow.is_empty()
-        && host_ports.is_empty()
-        && publish.is_empty()
-        && *unlisted == Unlisted::Refuse)
 }

@@ -4,6 +4,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod entry;
 pub mod fork;
 pub mod landlock;
 pub mod mount;

@@ -18,7 +18,7 @@ use std::time::{Duration, SystemTime};
 use bulkhead_plan::Limits;
 use bulkhead_plan::limits::Controller;
 use rustix::fs::{
-    AtFlags, CWD, Dir, FlockOperation, Mode, OFlags, flock, mkdir, openat, rmdir, unlinkat,
+    AtFlags, CWD, Dir, FlockOperation, Mode, OFlags, flock, mkdir, openat, rmdir, statat, unlinkat,
 };
 use rustix::io::Errno;
 use rustix::process::{Pid, getpid, test_kill_process};
@@ -235,6 +235,10 @@ impl Cgroups {
     /// Removes the cgroups of supervisors that were killed. One in use cannot be removed.
     pub fn sweep(&mut self) {
         for group in &self.groups {
+            // A folder has two links, and one more for each child. Usually ours is the only one.
+            if statat(&group.folder, "..", AtFlags::empty()).is_ok_and(|it| it.st_nlink == 3) {
+                continue;
+            }
             let Ok(parent) = open_at(&group.folder, "..", OFlags::DIRECTORY) else { continue };
             let Ok(mut entries) = Dir::new(parent) else { continue };
             while let Some((Ok(entry), Ok(parent))) = entries.read().zip(Some(entries.fd())) {

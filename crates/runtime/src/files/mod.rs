@@ -37,7 +37,7 @@ pub fn survey(plan: &Plan, state: Option<&Home>, sockets_guarded: bool) -> Resul
     let repository = workspace.as_ref().and_then(|it| git::share(&mut view, &it.path, it.access));
     let writable = view.writable().map(PathBuf::from).collect();
     system::add(&mut view);
-    toolchains::add(&mut view, plan.toolchains, callers_home);
+    toolchains::add(&mut view, plan, callers_home);
 
     grants::guard_state(&mut view, state)?;
     sockets::guard(&mut view, callers_home, sockets_guarded)?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use bulkhead_jail::layout::{Cover, Grant};
-use bulkhead_plan::Access;
+use bulkhead_plan::{Access, Plan, Profile};
 
 use super::{View, is_folder};
 use crate::paths;
@@ -54,12 +54,18 @@ const CREDENTIALS: [&str; 9] = [
 struct Lender<'a> {
     view: &'a mut View,
     callers_home: Option<&'a Path>,
+    /// How Cargo's caches are shown.
+    cargo_cache: fn(Grant) -> Cover,
 }
 
 /// Sets `PATH` to those of the caller's entries that exist inside, and then the standard ones.
-pub fn add(view: &mut View, toolchains: bool, callers_home: Option<&Path>) {
-    let mut lender = Lender { view, callers_home };
-    let callers = env::var_os("PATH").filter(|_| toolchains).unwrap_or_default();
+pub fn add(view: &mut View, plan: &Plan, callers_home: Option<&Path>) {
+    // A writable layer is the dearest mount of a start, so it is for runs that may add to a cache.
+    let builds = || plan.workspace.as_ref().is_some_and(|it| it.path.join("Cargo.toml").exists());
+    let adds = plan.profile == Profile::Dev || plan.network.reaches_out() || builds();
+    let cargo_cache = if adds { Cover::Cache } else { Cover::Grant };
+    let mut lender = Lender { view, callers_home, cargo_cache };
+    let callers = env::var_os("PATH").filter(|_| plan.toolchains).unwrap_or_default();
     let mut seen = Vec::new();
     let mut path = Vec::new();
     for entry in env::split_paths(&callers).chain(STANDARD_PATH.map(PathBuf::from)) {
@@ -138,7 +144,7 @@ impl Lender<'_> {
         self.view.scratch(&inside, 0o755);
         self.lend(bin);
         for cache in ["registry", "git"] {
-            self.lend_at(&cargo_home.join(cache), &inside.join(cache), Cover::Cache);
+            self.lend_at(&cargo_home.join(cache), &inside.join(cache), self.cargo_cache);
         }
         if taken {
             self.mask_credentials(cargo_home);
