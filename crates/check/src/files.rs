@@ -66,7 +66,8 @@ impl Files {
         self.count(0, name).and(outcome)
     }
 
-    fn count(&self, bytes: usize, name: &str) -> Result<()> {
+    /// Counts toward the limit of [`Files::within_limit`].
+    pub fn count(&self, bytes: usize, name: &str) -> Result<()> {
         self.referred.update(|sum| sum + bytes);
         let refusal =
             "the files that it refers to come to more than 32 MiB, counted at each use; split it";

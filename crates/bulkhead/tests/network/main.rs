@@ -12,5 +12,6 @@ mod proxy;
 mod rules;
 mod secrets;
 mod servers;
+mod stored;
 #[path = "../support/mod.rs"]
 mod support;

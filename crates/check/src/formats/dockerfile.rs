@@ -28,6 +28,8 @@ pub(super) fn user_in(
         .optional(path)
         .ok()
         .flatten()
+        // It is worked through anew at each use, which costs far more than reading it.
+        .filter(|source| files.count(7 * source.text.len(), "").is_ok())
         .map_or(Fact::Unset, |source| user(&source, target, arguments))
 }
 
