@@ -74,7 +74,8 @@ impl Head {
         let text = format!(
             r#"{{"v":{VERSION},"kind":"head","records":{records},"hash":"{hash}","closed":{closed},"seal":"{seal}"}}"#
         );
-        format!("{text:<0$}\n", HEAD_BYTES - 1)
+        let padding = " ".repeat((HEAD_BYTES - 1).saturating_sub(text.len()));
+        [&text, &padding, "\n"].concat()
     }
 
     /// Takes only the exact bytes that [`Head::line`] writes.

@@ -36,7 +36,11 @@ pub async fn granted(connection: &Connection, grant: &Grant) -> io::Result<Strea
             first_refusal.get_or_insert_with(|| (destination, decision.clone()));
         }
         connection.address.set(destination);
-        approved.extend(connection.follow(Kind::Address, verdict));
+        approved.extend(match verdict {
+            // The plan already says where a pin leads.
+            Ok((pinned, _)) if grant.pin().is_some() => Some(pinned),
+            verdict => connection.follow(Kind::Address, verdict),
+        });
     }
     if let Some((destination, decision)) = first_refusal.filter(|_| approved.is_empty()) {
         connection.address.set(destination);

@@ -82,7 +82,7 @@ impl Stream {
         if buffer.is_empty() {
             *buffer = Vec::new();
         }
-        self.read_with(|socket| {
+        let count = self.read_with(|socket| {
             buffer.reserve_exact(limits::BUFFER_BYTES);
             let result = net::recv(socket, spare_capacity(buffer), RecvFlags::empty());
             // An idle connection holds no memory.
@@ -90,8 +90,18 @@ impl Stream {
                 *buffer = Vec::new();
             }
             Ok(result?.0)
-        })
-        .await
+        });
+        let count = count.await?;
+        if (1..limits::BUFFER_BYTES).contains(&count) {
+            self.note_drained();
+        }
+        Ok(count)
+    }
+
+    /// After a short read, this saves the call that would find nothing more.
+    fn note_drained(&self) {
+        let drained = || Err::<(), _>(io::ErrorKind::WouldBlock.into());
+        let _ = self.socket.try_io(Interest::READABLE, drained);
     }
 
     pub async fn send(&self, mut bytes: &[u8]) -> io::Result<()> {
@@ -114,9 +124,7 @@ impl Stream {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
                 Ok(0) if self.was_reset.get() => Err(Errno::CONNRESET.into()),
                 Ok(count) if out.remaining() > 0 && count > 0 => {
-                    // The socket is drained. This saves the call that would find that out.
-                    let drained = || Err::<(), _>(io::ErrorKind::WouldBlock.into());
-                    let _ = self.socket.try_io(Interest::READABLE, drained);
+                    self.note_drained();
                     Ok(count)
                 }
                 outcome => outcome,

@@ -47,6 +47,11 @@ impl Network {
         for (variable, text) in &plan.env {
             refuse_value(&prepared, &format_args!("${variable}"), text)?;
         }
+        if !plan.network.allow.is_empty() {
+            // Placeholders are IPv4, so this spares glibc half its queries. In `resolv.conf`, the
+            // option would trip stricter parsers.
+            view.set("RES_OPTIONS", "no-aaaa");
+        }
         prepared.handles().for_each(|(name, handle)| view.set(name, handle));
         trusted.extend(prepared.authority().cloned());
         files::trust(view, &trusted);

@@ -121,12 +121,19 @@ pub async fn serve_http2(session: Session, inside: Link, outside: Link) -> io::R
         .max_header_list_size(head_bytes)
         .max_send_buf_size(limits::LINK_BYTES)
         .serve_connection(TokioIo::new(inside), service);
-    let mut downstream = pin!(downstream);
-    tokio::select! {
-        served = &mut downstream => return served.map_err(io::Error::other),
-        _ = upstream => downstream.as_mut().graceful_shutdown(),
-    }
-    downstream.await.map_err(io::Error::other)
+    let served = async move {
+        let mut downstream = pin!(downstream);
+        tokio::select! {
+            served = &mut downstream => return served,
+            _ = upstream => downstream.as_mut().graceful_shutdown(),
+        }
+        downstream.await
+    };
+    let served = served.await;
+    // With the client gone, the streams are cancelled and the server is told goodbye.
+    let mut rest = tasks.take();
+    let _ = timeout(limits::STALL, async { while rest.join_next().await.is_some() {} }).await;
+    served.map_err(io::Error::other)
 }
 
 /// Runs hyper's tasks so that they end with their connection, as when its grant is withdrawn.
