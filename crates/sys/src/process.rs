@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use rustix::io::Errno;
+use rustix::process::{WaitId, WaitIdOptions, getpid, waitid};
+
 /// Totals over the children that were waited for, and theirs.
 #[derive(Clone, Copy, Debug)]
 pub struct ChildUsage {
@@ -33,7 +36,11 @@ pub fn child_usage() -> ChildUsage {
 
 /// Kills every other process in our PID namespace. Does nothing unless we are its init.
 pub fn kill_namespace() {
-    if rustix::process::getpid().is_init() {
+    // All of them descend from init, and the call walks every process on the machine.
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    let any_kind = WaitIdOptions::from_bits_retain(libc::__WALL as u32);
+    let alone = matches!(waitid(WaitId::All, peek | any_kind), Err(Errno::CHILD));
+    if !alone && getpid().is_init() {
         // SAFETY: sending a signal has no effect on our memory.
         unsafe { libc::kill(-1, libc::SIGKILL) };
     }

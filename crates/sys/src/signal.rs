@@ -102,11 +102,14 @@ pub fn is_ignored(signal: Signal) -> bool {
     }
 }
 
-/// Gives every signal its default action. An ignored signal would stay ignored across `exec`.
+/// Gives the default action to each signal that shells, `nohup` and language runtimes ignore. It
+/// would stay ignored across `exec`.
 pub fn reset_actions() {
-    for number in 1..=libc::SIGRTMAX() {
-        // SAFETY: the default action runs none of our code. Reserved numbers are refused.
-        unsafe { libc::signal(number, libc::SIG_DFL) };
+    use Signal as S;
+    let job_control = [S::HUP, S::INT, S::QUIT, S::TSTP, S::TTIN, S::TTOU, S::CHILD];
+    for signal in job_control.into_iter().chain([S::PIPE, S::XFSZ, S::TERM, S::USR1, S::USR2]) {
+        // SAFETY: the default action runs none of our code.
+        unsafe { libc::signal(signal.as_raw(), libc::SIG_DFL) };
     }
 }
 
