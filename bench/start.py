@@ -108,7 +108,7 @@ def build(contenders: Wrappers, _rounds: int) -> None:
         shutil.copy(ROOT / name, name)
     shutil.copytree(ROOT / "crates", "crates")
     cargo = ["/usr/bin/env", "cargo", "build", "--offline", "-p", "bulkhead-policy"]
-    lifted = "--profile dev --memory none --pids none --".split()
+    lifted = ["--profile", "dev", "--memory", "none", "--pids", "none", "--"]
     both = {"no sandbox": [], "bulkhead run": [*contenders["bulkhead run"][:-1], *lifted]}
     samples: dict[str, list[float]] = {name: [] for name in both}
     for turn in range(6):
