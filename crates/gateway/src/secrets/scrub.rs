@@ -3,7 +3,7 @@
 use std::io;
 use std::rc::Rc;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Match, MatchKind, Span, packed};
 use bytes::Bytes;
 use data_encoding::BASE64_NOPAD;
 use zeroize::Zeroizing;
@@ -61,8 +61,39 @@ fn base64_at(offset: usize, text: &str) -> String {
     digits[(offset * 8).div_ceil(6)..shifted.len() * 8 / 6].to_owned()
 }
 
+/// `AhoCorasick` picks its way to skip ahead by the letters in the values, and for some that is
+/// several times slower. So it is used only where the vector search is not available.
+enum Finder {
+    Vector(packed::Searcher),
+    Automaton(AhoCorasick),
+}
+
+impl Finder {
+    fn new(echoes: &[Echo]) -> io::Result<Self> {
+        let texts = || echoes.iter().map(|echo| echo.text.as_bytes());
+        let mut vector =
+            packed::Config::new().match_kind(packed::MatchKind::LeftmostLongest).builder();
+        if let Some(searcher) = vector.extend(texts()).build() {
+            return Ok(Self::Vector(searcher));
+        }
+        let mut builder = AhoCorasick::builder();
+        builder.match_kind(MatchKind::LeftmostLongest).kind(Some(AhoCorasickKind::ContiguousNFA));
+        builder.build(texts()).map(Self::Automaton).map_err(io::Error::other)
+    }
+
+    fn find(&self, bytes: &[u8], start: usize) -> Option<Match> {
+        let span = Span { start, end: bytes.len() };
+        match self {
+            Self::Vector(searcher) => searcher.find_in(bytes, span),
+            Self::Automaton(automaton) => {
+                automaton.find(aho_corasick::Input::new(bytes).span(span))
+            }
+        }
+    }
+}
+
 pub struct Needles {
-    finder: AhoCorasick,
+    finder: Finder,
     echoes: Vec<Echo>,
     longest: usize,
 }
@@ -77,12 +108,8 @@ pub enum Length {
 
 impl Needles {
     pub fn new(echoes: Vec<Echo>) -> io::Result<Self> {
-        let finder = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostLongest)
-            .kind(Some(AhoCorasickKind::ContiguousNFA))
-            .build(echoes.iter().map(|echo| echo.text.as_bytes()))
-            .map_err(io::Error::other)?;
-        Ok(Self { longest: finder.max_pattern_len(), finder, echoes })
+        let longest = echoes.iter().map(|echo| echo.text.len()).max().unwrap_or(0);
+        Ok(Self { finder: Finder::new(&echoes)?, echoes, longest })
     }
 
     /// Whether a body can keep its declared length and still show each handle whole.
@@ -109,7 +136,7 @@ impl Needles {
     /// and where that is in `bytes`.
     fn replace_before(&self, bytes: &[u8], end: usize, length: Length) -> Option<(Vec<u8>, usize)> {
         let (mut out, mut done) = (Vec::new(), 0);
-        for found in self.finder.find_iter(bytes).take_while(|found| found.start() < end) {
+        while let Some(found) = self.finder.find(bytes, done).filter(|found| found.start() < end) {
             out.extend(&bytes[done..found.start()]);
             let fitted = out.len() + found.len();
             out.extend(self.echoes[found.pattern().as_usize()].stand_in.as_bytes());
@@ -212,6 +239,18 @@ pub mod tests {
             let encoded = free(&BASE64.encode(format!("{user}made/up+\"value!").as_bytes()));
             let decoded = BASE64.decode(encoded.as_bytes()).unwrap();
             assert!(String::from_utf8_lossy(&decoded).contains("ANDLEHANDLEH"), "{user}");
+        }
+    }
+
+    #[test]
+    fn any_number_of_values_is_found_and_the_longest_wins() {
+        for count in [2, 500] {
+            let echoes = (0..count).map(|n| Echo::new(format!("made-up-{n}"), format!("<{n}>")));
+            let mut echoes: Vec<_> = echoes.collect();
+            echoes.push(Echo::new("made-up-1x", "<long>"));
+            let text = "made-up-0made-up-1x made-up-1".repeat(9);
+            let out = Needles::new(echoes).unwrap().replace(text.as_bytes(), Length::Free);
+            assert_eq!(out.unwrap(), "<0><long> <1>".repeat(9).as_bytes());
         }
     }
 

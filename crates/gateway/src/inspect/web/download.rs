@@ -19,6 +19,9 @@ use crate::limits;
 use crate::secrets::Bound;
 use crate::secrets::scrub::{Hold, Length, Needles};
 
+/// Pieces of a body that are joined into one.
+const GATHERED: usize = 64;
+
 /// Keeps the server from answering in a form that could hide an echo.
 pub fn ask_for_readable(headers: &mut HeaderMap) {
     if let Some(accepted) = headers.get(header::ACCEPT_ENCODING) {
@@ -68,6 +71,7 @@ pub fn pass(
         filter,
         bound: bound.clone(),
         input: Bytes::new(),
+        after: None,
         pause: None,
         last: None,
         ended: false,
@@ -105,12 +109,16 @@ impl Reply {
     }
 }
 
+type Received = Option<hyper::Result<Frame<Bytes>>>;
+
 pub struct Download {
     body: Incoming,
     filter: Option<Filter>,
     bound: Rc<Bound>,
     /// Received, and not yet filtered.
     input: Bytes,
+    /// What came right after `input`, and is not data.
+    after: Option<Received>,
     /// Runs while the server is silent and the filter holds something back.
     pause: Option<Pin<Box<Sleep>>>,
     /// The trailers or the error, which follow what the filter held.
@@ -123,12 +131,15 @@ impl Download {
     /// The next bytes for the sandbox, of which there may be none.
     fn poll_piece(&mut self, context: &mut Context<'_>) -> Poll<Result<Bytes, Failure>> {
         if self.input.is_empty() {
-            let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) else {
+            let after = self.after.take().map(Poll::Ready);
+            let Poll::Ready(frame) =
+                after.unwrap_or_else(|| Pin::new(&mut self.body).poll_frame(context))
+            else {
                 return self.poll_pause(context);
             };
             self.pause = None;
             match frame.transpose()?.map(Frame::into_data) {
-                Some(Ok(piece)) => self.input = piece,
+                Some(Ok(piece)) => self.input = self.gather(piece, context),
                 end => return Poll::Ready(self.end(end.and_then(Result::err))),
             }
         }
@@ -136,6 +147,33 @@ impl Download {
             return Poll::Ready(Ok(std::mem::take(&mut self.input)));
         };
         Poll::Ready(Ok(filter.step(&mut self.input, self.body.is_end_stream())?))
+    }
+
+    /// Joins small pieces that have already arrived, since each would be written by itself.
+    fn gather(&mut self, first: Bytes, context: &mut Context<'_>) -> Bytes {
+        let (mut length, mut more) = (first.len(), Vec::new());
+        while length < limits::LINK_BYTES
+            && first.len() <= limits::BUFFER_BYTES
+            && more.len() < GATHERED
+        {
+            match Pin::new(&mut self.body).poll_frame(context) {
+                Poll::Ready(Some(Ok(frame))) if frame.is_data() => {
+                    let piece = frame.into_data().unwrap_or_default();
+                    length += piece.len();
+                    more.push(piece);
+                }
+                Poll::Ready(other) => {
+                    self.after = Some(other);
+                    break;
+                }
+                Poll::Pending => break,
+            }
+        }
+        if more.is_empty() {
+            return first;
+        }
+        more.insert(0, first);
+        more.concat().into()
     }
 
     /// Lets go of an unfinished line once the server has paused, so that a stream stays a stream.
@@ -196,7 +234,9 @@ impl Body for Reply {
         match self {
             Self::Text(text) => text.is_none(),
             Self::Passed(it) if it.ended => it.last.is_none(),
-            Self::Passed(it) => it.filter.is_none() && it.body.is_end_stream(),
+            Self::Passed(it) => {
+                it.filter.is_none() && it.after.is_none() && it.body.is_end_stream()
+            }
         }
     }
 
