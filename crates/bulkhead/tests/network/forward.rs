@@ -115,6 +115,15 @@ fn an_address_needs_a_rule_and_two_hosts_can_share_a_client() {
         .curl(&host, &mock, &format!("http://{local}/allowed"))
         .ok();
     assert_eq!(mock.lines(), "GET /a, GET /b, GET /allowed");
+
+    // A second request that crosses the close is left for the client to repeat.
+    let get = |name| format!("GET http://{name}/ HTTP/1.1\r\nHost: {name}\r\n\r\n");
+    let answers = closed.exchange(&[&(get("a.test") + &get("b.test"))]);
+    assert!(
+        answers.starts_with("HTTP/1.1 200") && answers.matches("HTTP/1.1").count() == 1,
+        "{answers}"
+    );
+    assert_eq!(mock.lines(), "GET /");
 }
 
 #[test]

@@ -44,7 +44,7 @@ pub async fn serve(connection: &Connection, grant: &Grant, inside: &Stream) -> i
     serve_from(connection, grant, inside, Vec::new()).await
 }
 
-/// The same, when `pending` has already come from the client.
+/// The same for a proxy's client, whose one request has already come as `pending`.
 pub async fn serve_from(
     connection: &Connection,
     grant: &Grant,
@@ -52,7 +52,7 @@ pub async fn serve_from(
     mut pending: Vec<u8>,
 ) -> io::Result<()> {
     let dialled = Origin { host: grant.host().clone(), port: grant.port(), tls: false };
-    let judge = Judge { connection, dialled, inside };
+    let judge = Judge { connection, dialled, inside, takes_one: !pending.is_empty() };
 
     // Nothing is looked up or dialled for a connection whose first request is refused.
     let first = match timeout(limits::HANDSHAKE, judge.next(&mut pending)).await?? {
@@ -80,9 +80,20 @@ struct Judge<'a> {
     connection: &'a Connection,
     dialled: Origin,
     inside: &'a Stream,
+    takes_one: bool,
 }
 
 impl Judge<'_> {
+    /// The same as [`Judge::next`], after the first. A proxy's client may send a request for any
+    /// host before it sees us close. That gets no answer, so it is repeated on a new connection.
+    async fn further(&self, pending: &mut Vec<u8>) -> io::Result<Option<Result<Request, Vec<u8>>>> {
+        if !self.takes_one {
+            return self.next(pending).await;
+        }
+        let came = !pending.is_empty() || self.inside.fill(pending).await? > 0;
+        Ok(came.then(|| Err(Vec::new())))
+    }
+
     /// Reads and decides the next request. The inner error is the response that refuses it.
     async fn next(&self, pending: &mut Vec<u8>) -> io::Result<Option<Result<Request, Vec<u8>>>> {
         loop {
@@ -139,7 +150,7 @@ async fn pass_requests(
         {
             return flow.pass_all().await;
         }
-        request = match judge.next(&mut flow.pending).await.map_err(Break::Source)? {
+        request = match judge.further(&mut flow.pending).await.map_err(Break::Source)? {
             Some(Ok(request)) => request,
             Some(Err(forbidden)) => {
                 judge.connection.upload_done();
