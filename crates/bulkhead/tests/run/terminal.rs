@@ -30,11 +30,11 @@ fn a_repl_takes_an_interrupt_a_resize_and_a_suspension() {
         );
         screen.after("\x03", "KeyboardInterrupt");
 
-        let on_resize =
-            "signal.signal(signal.SIGWINCH, lambda *_: print(tuple(os.get_terminal_size())))";
-        screen.after(&format!("{on_resize}; print(7 * 7); time.sleep(0.5)\n"), "49");
+        let hold = "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH])";
+        let on_resize = "signal.sigwait([signal.SIGWINCH]); tuple(os.get_terminal_size())";
+        screen.after(&format!("{hold}; print(7 * 7); {on_resize}\n"), "49");
         screen.resize(50, 132);
-        screen.after("\n", "(132, 50)");
+        screen.expect("(132, 50)");
         screen.after("print(9 * 9)\n", "81");
 
         screen.after("\x1a", "Stopped");
