@@ -11,7 +11,7 @@ use bulkhead_jail::SocketSource;
 use bulkhead_plan::Plan;
 use bulkhead_plan::endpoint::Endpoint;
 use bulkhead_plan::network::Unlisted;
-use bulkhead_sys::signal::Signals;
+use bulkhead_sys::signal::with_all_blocked;
 use bulkhead_vault::Vault;
 
 use crate::ask::{self, Prompter};
@@ -75,9 +75,7 @@ impl Network {
         let door = fds.split_off(endpoints.len().min(fds.len())).pop().map(SocketSource::new);
         let endpoints = endpoints.into_iter().zip(fds).collect();
         // The gateway's thread must never be the one that takes a signal.
-        let mask = Signals::all().block();
-        let gateway = prepared.start(endpoints, Box::new(Door(door)), sink);
-        mask.restore();
+        let gateway = with_all_blocked(|| prepared.start(endpoints, Box::new(Door(door)), sink));
         self.gateway = Some(gateway?);
         Ok(())
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::{fs, io, thread};
 
 use bulkhead_jail::layout::{Cover, Layout};
-use bulkhead_sys::signal::Signals;
+use bulkhead_sys::signal::with_all_blocked;
 use rustix::fs::{Mode, fchmod};
 
 use crate::error::{Result, Step};
@@ -59,10 +59,8 @@ impl AgentRelay {
         rustix::net::listen(&relay.listener, MAX_CONNECTIONS as i32)?;
 
         let listener = relay.listener.clone();
-        let mask = Signals::all().block();
-        let spawned = thread::Builder::new().spawn(move || serve(&listener, &agent));
-        mask.restore();
-        spawned.map(|_| relay)
+        let spawn = || thread::Builder::new().spawn(move || serve(&listener, &agent));
+        with_all_blocked(spawn).map(|_| relay)
     }
 
     /// Call once the socket is mounted inside. A kill then leaves no file behind.

@@ -92,6 +92,14 @@ impl AsFd for Listener {
     }
 }
 
+/// Calls `start` with every signal blocked, so that a thread or child that it starts takes none.
+pub fn with_all_blocked<T>(start: impl FnOnce() -> T) -> T {
+    let before = Signals::all().block();
+    let started = start();
+    before.restore();
+    started
+}
+
 /// Whether `signal` is ignored, as `nohup` arranges for `SIGHUP`.
 pub fn is_ignored(signal: Signal) -> bool {
     // SAFETY: with no new action, `sigaction` only fills in the old one.

@@ -12,7 +12,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 use crate::check;
-use crate::signal::{self, Signals};
+use crate::signal;
 
 const STACK_WORDS: usize = 4096;
 type Stack = [MaybeUninit<u128>];
@@ -25,12 +25,12 @@ unsafe fn clone_sharing_memory(
     flags: c_int,
     argument: *mut c_void,
 ) -> Result<Pid> {
-    // The child keeps this mask, so none of our handlers can run on its stack.
-    let before = Signals::all().block();
     let top = stack.as_mut_ptr_range().end.cast();
-    // SAFETY: the stack is aligned and unused; the caller vouches for the rest.
-    let pid = check(unsafe { libc::clone(main, top, flags | libc::CLONE_VM, argument) });
-    before.restore();
+    // The child keeps this mask, so none of our handlers can run on its stack.
+    let pid = signal::with_all_blocked(|| {
+        // SAFETY: the stack is aligned and unused; the caller vouches for the rest.
+        check(unsafe { libc::clone(main, top, flags | libc::CLONE_VM, argument) })
+    });
     Pid::from_raw(pid? as i32).ok_or(Errno::SRCH)
 }
 
