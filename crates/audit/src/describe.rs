@@ -33,8 +33,11 @@ pub fn describe(plan: &Plan) -> Value {
             "pids": limits.pids,
             "io_read_bytes": limits.io_read,
             "io_write_bytes": limits.io_write,
-            "timeout_ms": limits.timeout.and_then(|time| u64::try_from(time.as_millis()).ok()),
+            "timeout_ms": limits.timeout.and_then(millis),
             "tmpfs_bytes": limits.tmpfs_bytes(),
+            "disk_bytes": limits.disk,
+            "lifetime_ms": limits.lifetime.and_then(millis),
+            "idle_ms": limits.idle.and_then(millis),
             "reveal": limits.reveal,
             "required": limits.required,
         },
@@ -42,6 +45,7 @@ pub fn describe(plan: &Plan) -> Value {
         "files": {
             "hide": plan.hide,
             "mounts": mounts.collect::<Vec<_>>(),
+            "volumes": plan.volumes,
             "toolchains": plan.toolchains,
             "policies": paths(&plan.policy_files),
         },
@@ -65,8 +69,11 @@ pub fn describe(plan: &Plan) -> Value {
     })
 }
 
+fn millis(time: Duration) -> Option<u64> {
+    u64::try_from(time.as_millis()).ok()
+}
+
 fn secret_json(secret: &Secret) -> Value {
-    let millis = |time: Duration| u64::try_from(time.as_millis()).ok();
     let source = match &secret.source {
         Source::Vault(name) => json!({"vault": name}),
         Source::Env(name) => json!({"env": name}),

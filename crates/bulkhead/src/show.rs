@@ -37,6 +37,11 @@ pub fn text(resolved: &Resolved) -> String {
         format!("{} at {} ({access})", mount.source.display(), mount.target.display())
     });
     add("mounts", each(mounts));
+    let volumes = plan.volumes.iter().map(|volume| {
+        let at = std::path::Path::new("~").join(&volume.target);
+        format!("{} at {} ({})", volume.name, at.display(), word(volume.access))
+    });
+    add("volumes", each(volumes));
     add("toolchains", each([if plan.toolchains { "shown, read-only" } else { "not shown" }]));
     let passed = resolved.passed.iter().map(|name| {
         let state = if plan.env.contains_key(name) { "your value" } else { "yours, now unset" };
@@ -115,6 +120,9 @@ fn limits(limits: &Limits) -> Vec<String> {
         ("io_write", limits.io_write.map(rate)),
         ("timeout", or_none(limits.timeout.map(duration))),
         ("tmpfs", Some(size(limits.tmpfs_bytes()))),
+        ("disk", or_none(limits.disk.map(size))),
+        ("lifetime", limits.lifetime.map(duration)),
+        ("idle", or_none(limits.idle.map(duration))),
         ("reveal", Some(limits.reveal.to_string())),
     ];
     all.into_iter().filter_map(|(name, value)| Some(format!("{name} {}", value?))).collect()
@@ -127,7 +135,7 @@ pub fn size(bytes: u64) -> String {
     format!("{number}{}", ["B", "K", "M", "G", "T"][power as usize])
 }
 
-fn duration(time: Duration) -> String {
+pub fn duration(time: Duration) -> String {
     let mut left = time.as_millis();
     let units = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
     let parts = units.into_iter().filter_map(|(name, length)| {

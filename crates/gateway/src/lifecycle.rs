@@ -6,6 +6,7 @@ use std::thread::{self, JoinHandle};
 
 use bulkhead_plan::Network;
 use bulkhead_plan::endpoint::Endpoint;
+use bulkhead_vault::Lease;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{AddressFamily, Shutdown, SocketFlags, SocketType, shutdown, socketpair};
@@ -22,6 +23,7 @@ pub struct Prepared {
     published: Vec<(u16, OwnedFd)>,
     setup: Box<Setup>,
     ask: Option<Arc<dyn Ask>>,
+    tightened: bool,
 }
 
 /// One sandbox's running gateway. Dropping it stops it, as [`Gateway::stop`] does.
@@ -41,7 +43,8 @@ impl Gateway {
     /// init must not be a later fork of it.
     pub fn prepare(network: &Network, caller: Caller<'_>) -> Result<Prepared, Error> {
         let (published, setup) = (publish::bind(network)?, Setup::new(network, caller)?);
-        Ok(Prepared { published, setup: setup.into(), network: network.clone(), ask: None })
+        let network = network.clone();
+        Ok(Prepared { published, setup: setup.into(), network, ask: None, tightened: false })
     }
 
     /// A handle that changes the rules while the gateway runs.
@@ -79,10 +82,18 @@ impl Prepared {
 
     /// The name of a secret whose value is in `text`, and is too long to be there by chance.
     pub fn secret_in(&self, text: &str) -> Option<&str> {
-        let is_in = |value: &str| value.len() >= 12 && text.contains(value);
-        let mut leases = self.setup.secrets.leases.iter();
-        let lease = leases.find(|lease| lease.values().iter().any(|value| is_in(value.expose())));
-        lease.map(|lease| &*lease.secret().name)
+        self.leases().iter().find(|lease| lease.is_in(text)).map(|lease| &*lease.secret().name)
+    }
+
+    /// Its secrets, which may be kept after it has started.
+    pub fn leases(&self) -> &[Arc<Lease>] {
+        &self.setup.secrets.leases
+    }
+
+    /// Starts as if a private host had been reached, for a sandbox whose files have been there.
+    #[must_use]
+    pub fn tightened(self) -> Self {
+        Self { tightened: true, ..self }
     }
 
     /// The certificate that the sandbox must trust, if any of its TLS is opened.
@@ -104,9 +115,10 @@ impl Prepared {
         inside: Box<dyn Inside>,
         sink: Arc<dyn Sink>,
     ) -> Result<Gateway, Error> {
-        let Self { network, published, setup, ask } = self;
+        let Self { network, published, setup, ask, tightened } = self;
         let sockets = assign_roles(endpoints, published, inside);
         let control = Control::new(network, sink);
+        control.update(|rules| rules.tightened = tightened);
         let served = control.clone();
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let (stop, stopped) = socketpair(AddressFamily::UNIX, SocketType::STREAM, flags, None)

@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use bulkhead_plan::Network;
 use bulkhead_plan::network::Unlisted;
-use bulkhead_vault::Vault;
+use bulkhead_vault::{Lease, Vault};
 use rustls::pki_types::CertificateDer;
 
 use crate::Error;
@@ -25,12 +26,15 @@ pub struct Caller<'a> {
     pub system_roots: Vec<PathBuf>,
     /// The certificates in the plan's `ca` files.
     pub authorities: Vec<CertificateDer<'static>>,
+    /// Secrets from the same sandbox's last gateway. They keep their handles and budgets.
+    pub leases: Vec<Arc<Lease>>,
 }
 
 impl<'a> Caller<'a> {
     /// A caller with these variables, no vault, and nothing that it trusts.
     pub fn new(variable: &'a dyn Fn(&str) -> Option<OsString>) -> Self {
-        Self { variable, vault: None, system_roots: Vec::new(), authorities: Vec::new() }
+        let (vault, system_roots, authorities, leases) = Default::default();
+        Self { variable, vault, system_roots, authorities, leases }
     }
 }
 

@@ -19,7 +19,7 @@ const MAX_BYTES: usize = 64 << 20;
 
 /// One end of a conversation. Each message is a 32-bit length, then that many bytes.
 #[derive(Debug)]
-pub(crate) struct Channel(UnixStream);
+pub struct Channel(UnixStream);
 
 impl Channel {
     /// Our end, and the descriptor for the other process.
@@ -27,6 +27,7 @@ impl Channel {
         UnixStream::pair().map(|(ours, theirs)| (Self(ours), theirs.into()))
     }
 
+    /// Sends one message. It waits for room.
     pub fn send(&self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
         let mut frame = postcard::to_extend(message, vec![0; 4]).map_err(io::Error::other)?;
         let length = frame.len() - 4;
@@ -77,6 +78,12 @@ impl Channel {
         let mut body = vec![0; length];
         (&self.0).read_exact(&mut body)?;
         Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, fds))
+    }
+}
+
+impl From<UnixStream> for Channel {
+    fn from(stream: UnixStream) -> Self {
+        Self(stream)
     }
 }
 

@@ -10,10 +10,11 @@ use bulkhead_sys::fork::Child;
 use bulkhead_sys::landlock::Abi;
 use bulkhead_sys::spawn::remove_folders_after;
 use rustix::io::retry_on_intr;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, pidfd_send_signal, waitid};
 use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-use crate::cgroup::{Cgroups, Counters, Enforcement, FIRST_PERIOD};
+use crate::cgroup::{Cgroups, Counters, Enforcement, FIRST_PERIOD, Remains};
 use crate::channel::{Channel, borrow_all};
 use crate::error::{Error, Result, Step};
 use crate::identity::{Identity, Lender};
@@ -23,6 +24,8 @@ use crate::{Launcher, grant, userns};
 
 /// How long init gets to take the sandbox down by itself once the wall time is up.
 const GRACE: Duration = Duration::from_secs(2);
+/// How long a request may wait for room, in a sandbox that outlasts its commands.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Init, and the cgroups around it. Dropping this kills the sandbox and waits until it is gone.
 #[derive(Debug)]
@@ -35,6 +38,8 @@ impl Processes {
     fn kill(&self) {
         if let Some(init) = &self.init {
             _ = pidfd_send_signal(&init.pidfd, Signal::KILL);
+            // Under v1 a frozen process does not die.
+            _ = self.cgroups.freeze(false);
             self.cgroups.lift_quota();
         }
     }
@@ -92,6 +97,12 @@ impl Shell {
         matches!(self.identity, Identity::Stranger(_))
     }
 
+    /// Prepares for [`Jail::pause`], and for an init that stops listening.
+    pub fn outlast_commands(&mut self) -> Result<()> {
+        self.processes.cgroups.pausable = true;
+        set_socket_timeout(&self.channel, Timeout::Send, Some(PATIENCE)).step("set a time limit")
+    }
+
     /// Has init build the jail. The first notice says whether it could.
     pub fn furnish(self, plan: &Plan, mut layout: Layout) -> Result<Jail> {
         let Self { mut processes, channel, identity, landlock } = self;
@@ -128,7 +139,7 @@ impl Shell {
         chores.extend(
             deadline.into_iter().flat_map(|at| [(at, Chore::LiftQuota), (at + GRACE, Chore::Kill)]),
         );
-        Ok(Jail { processes, channel, landlock, chores, lender })
+        Ok(Jail { processes, channel, identity, landlock, chores, lender })
     }
 }
 
@@ -166,6 +177,7 @@ enum Chore {
 pub struct Jail {
     processes: Processes,
     channel: Channel,
+    identity: Identity,
     landlock: Option<Abi>,
     chores: Vec<(Instant, Chore)>,
     /// Dropping it waits for its children, so that is left for a quiet moment.
@@ -186,6 +198,43 @@ impl Jail {
     /// Asks for a terminal of the sandbox's own. [`Notice::Terminal`] brings it.
     pub fn open_terminal(&self) -> Result<()> {
         send(&self.channel, &Request::OpenTerminal, &[])
+    }
+
+    /// Asks for the sandbox's root folder. [`Notice::Root`] brings it.
+    pub fn open_root(&self) -> Result<()> {
+        send(&self.channel, &Request::OpenRoot, &[])
+    }
+
+    /// The sandbox's user and group on the host, if they are not the caller's.
+    pub fn stranger(&self) -> Option<u32> {
+        match self.identity {
+            Identity::Stranger(id) => Some(id),
+            Identity::Caller => None,
+        }
+    }
+
+    /// Freezes or thaws every process. Without a freezer they are signalled, which they can tell,
+    /// and this returns false before they have stopped. A frozen init answers nothing.
+    pub fn pause(&self, on: bool) -> Result<bool> {
+        match self.processes.cgroups.freeze(on) {
+            Some(frozen) => frozen.map(|()| true).step("use the cgroup freezer"),
+            None => send(&self.channel, &Request::Suspend(on), &[]).map(|()| false),
+        }
+    }
+
+    /// A descriptor of init's process, by which another thread can kill the sandbox.
+    pub fn pidfd(&self) -> Result<OwnedFd> {
+        self.processes.init.as_ref().ok_or(Error::InitLost)?.pidfd.try_clone().step("watch init")
+    }
+
+    /// What would be left if this process were killed.
+    pub fn remains(&self) -> Remains {
+        self.processes.cgroups.remains(self.processes.init.as_ref().map(|init| init.pid))
+    }
+
+    /// The memory in use now, where a cgroup counts it.
+    pub fn memory_bytes(&self) -> Option<u64> {
+        self.processes.cgroups.memory_bytes()
     }
 
     /// Starts a job. `fds` is its terminal, if it has one, and then its pipes.

@@ -11,7 +11,7 @@ use std::{env, io};
 
 use bulkhead_sys::fork::{Child, Fork, single_threaded};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
-use rustix::process::Pid;
+use rustix::process::{DumpableBehavior, Pid, dumpable_behavior};
 
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
@@ -66,7 +66,12 @@ impl Launcher {
     ) -> Result<Child> {
         let program = match self {
             Self::Binary(path) => path,
-            Self::ThisProgram if single_threaded() && !sealed => {
+            // An undumpable process may hold secrets, which a fork would carry into the sandbox.
+            Self::ThisProgram
+                if single_threaded()
+                    && !sealed
+                    && dumpable_behavior() == Ok(DumpableBehavior::Dumpable) =>
+            {
                 let fork = Fork { namespaces: true, sibling: false, cgroup };
                 return fork.run(for_init, init::main).map_err(|e| userns::explain(&e.into()));
             }

@@ -20,6 +20,33 @@ pub struct Layout {
     pub root: Vec<Placed<Node>>,
     /// What is mounted on it, in order.
     pub covers: Vec<Placed<Cover>>,
+    /// What is behind each [`Cover::Own`] and [`Cover::Review`].
+    pub storage: Option<Storage>,
+    /// Whether disk use is watched from outside, so that space must not be claimed in an instant.
+    pub metered: bool,
+}
+
+/// Stacks of layers. A layer is a folder that holds `files`, and `work` for the kernel's use.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Storage {
+    /// The folder that the layers are in. Only the named ones are shown.
+    pub folder: Grant,
+    /// The sandbox's own files, from the writable layer down.
+    pub own: Vec<String>,
+    /// Its changes to the workspace, likewise.
+    pub project: Vec<String>,
+}
+
+impl Storage {
+    /// Two stacks of the layers in `folder`. One that no cover uses is empty.
+    pub fn new(folder: impl Into<PathBuf>, own: Vec<String>, project: Vec<String>) -> Self {
+        Self { folder: Grant::new(folder, Access::ReadWrite), own, project }
+    }
+
+    pub(crate) fn has_overlay(&self) -> bool {
+        self.own.len() > 1 || !self.project.is_empty()
+    }
 }
 
 /// Something, and where it goes.
@@ -73,6 +100,10 @@ pub enum Cover {
         /// Its permission bits.
         mode: u32,
     },
+    /// The folder of this name in the sandbox's own stack, which starts with this mode.
+    Own(String, u32),
+    /// A read-only grant under the project's stack.
+    Review(Grant),
 }
 
 /// A host file, folder or socket.
@@ -107,10 +138,11 @@ impl Layout {
     }
 
     pub(crate) fn grants(&self) -> impl Iterator<Item = &Grant> {
-        self.covers.iter().filter_map(|cover| match &cover.what {
-            Cover::Grant(grant) | Cover::Cache(grant) => Some(grant),
+        let covers = self.covers.iter().filter_map(|cover| match &cover.what {
+            Cover::Grant(grant) | Cover::Cache(grant) | Cover::Review(grant) => Some(grant),
             _ => None,
-        })
+        });
+        self.storage.iter().map(|storage| &storage.folder).chain(covers)
     }
 }
 

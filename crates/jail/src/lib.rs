@@ -15,10 +15,12 @@ mod launcher;
 pub mod layout;
 mod message;
 pub mod net;
+pub mod processes;
 pub mod seccomp;
 mod userns;
 
-pub use cgroup::{Counters, Enforcement};
+pub use cgroup::{Counters, Enforcement, Remains};
+pub use channel::Channel;
 pub use error::Error;
 pub use identity::{GID, UID};
 pub use jail::{Jail, Shell, SocketSource};

@@ -37,6 +37,10 @@ pub(crate) enum Request {
     Control(u32, Control),
     /// Kill everything. Answered by [`Notice::Down`].
     Shutdown,
+    /// Answered by [`Notice::Root`].
+    OpenRoot,
+    /// Stop every process, or continue them. For hosts that give no freezer.
+    Suspend(bool),
 }
 
 /// A command for init to start.
@@ -57,11 +61,21 @@ pub struct Job {
     pub foreground: bool,
     /// Whether the sandbox ends with it.
     pub last: bool,
+    /// Whether its descendants are kept track of, for [`Control::Kill`] and [`Notice::Used`].
+    pub tracked: bool,
+    /// The time after which it is killed, with all its descendants.
+    pub timeout: Option<Duration>,
+    /// Whether it is kept from writing to files. It can still remove them.
+    pub no_writes: bool,
 }
 
 impl Job {
     pub(crate) fn has_terminal(&self) -> bool {
         self.stdio.contains(&Stream::Terminal)
+    }
+
+    pub(crate) fn needs_leader(&self) -> bool {
+        self.has_terminal() || self.tracked || self.timeout.is_some() || self.no_writes
     }
 }
 
@@ -91,6 +105,8 @@ pub enum Control {
         /// Whether it gets its terminal's foreground.
         foreground: bool,
     },
+    /// Kill it, and if it is tracked, all its descendants.
+    Kill,
 }
 
 /// A message from init.
@@ -114,6 +130,10 @@ pub enum Notice {
     TracingRefused,
     /// Only init is left, and it is about to exit.
     Down(Totals),
+    /// With it: the sandbox's root folder.
+    Root,
+    /// What a tracked job used. Its end follows.
+    Used(u32, Totals),
 }
 
 /// How a job ended.
@@ -124,7 +144,7 @@ pub enum Ending {
     Exited(u8),
     /// By this signal.
     Signal(u8),
-    /// With the sandbox's wall time.
+    /// With its own or the sandbox's wall time.
     Timeout,
     /// There is no such program.
     NotFound,
@@ -144,4 +164,11 @@ pub struct Totals {
     pub peak_bytes: u64,
     /// Whether any process wrote to a file on a disk.
     pub wrote_to_disk: bool,
+}
+
+impl Totals {
+    pub(crate) fn of_children() -> Self {
+        let used = bulkhead_sys::process::child_usage();
+        Self { cpu: used.cpu, peak_bytes: used.peak_bytes, wrote_to_disk: used.wrote_to_disk }
+    }
 }

@@ -16,5 +16,5 @@ pub mod text;
 
 pub use limits::Limits;
 pub use network::Network;
-pub use plan::{Access, Mount, Plan, Profile, Tier, Workspace, WorkspaceMode};
+pub use plan::{Access, Mount, Plan, Profile, Tier, Volume, Workspace, WorkspaceMode, check_name};
 pub use report::{Layer, Report};

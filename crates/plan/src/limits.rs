@@ -11,7 +11,7 @@ const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
 /// What a sandbox may use, over all its processes. `None` is no limit.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Limits {
     /// Bytes of memory, above which a process is killed. There is no swap.
@@ -38,6 +38,12 @@ pub struct Limits {
     /// The controllers behind limits that the user set. A host without one refuses the plan,
     /// where a profile's default only gets a warning.
     pub required: BTreeSet<Controller>,
+    /// Bytes in Bulkhead's store: what it has written since its last snapshot, and its volumes.
+    pub disk: Option<u64>,
+    /// The time after its creation at which a long-lived sandbox ends.
+    pub lifetime: Option<Duration>,
+    /// How long a long-lived sandbox may be idle before it is paused.
+    pub idle: Option<Duration>,
 }
 
 /// A cgroup controller.
@@ -75,6 +81,9 @@ impl Limits {
             tmpfs: None,
             reveal: profile == Profile::Dev,
             required: BTreeSet::new(),
+            disk: Some(if profile == Profile::Dev { 32 * GIB } else { 8 * GIB }),
+            lifetime: None,
+            idle: Some(Duration::from_secs(15 * 60)),
         }
     }
 

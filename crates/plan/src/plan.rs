@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::{Layer, Limits, Network};
 
 /// What one sandbox is granted. Paths are absolute; a tier checks them against the host.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// A long-lived sandbox's plan is stored, so a new field needs a default.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Plan {
     /// The name in reports. The runtime makes one up when there is none.
@@ -39,6 +41,8 @@ pub struct Plan {
     pub tracing: bool,
     /// Layers that must not degrade.
     pub require: BTreeSet<Layer>,
+    /// Stored folders that outlast the sandbox.
+    pub volumes: Vec<Volume>,
 }
 
 impl Plan {
@@ -58,6 +62,7 @@ impl Plan {
             network: Network::default(),
             tracing: false,
             require: BTreeSet::new(),
+            volumes: Vec::new(),
         }
     }
 }
@@ -105,7 +110,7 @@ pub enum Profile {
 }
 
 /// The project folder.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Workspace {
     /// The folder on the host, and inside.
@@ -124,7 +129,7 @@ impl Workspace {
 }
 
 /// What a sandbox may do to its workspace.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum WorkspaceMode {
     /// Writes land on the host.
@@ -140,7 +145,7 @@ pub enum WorkspaceMode {
 }
 
 /// A host file, folder or Unix socket that is shown inside.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Mount {
     /// The path on the host.
@@ -156,6 +161,37 @@ impl Mount {
     pub fn new(source: impl Into<PathBuf>, target: impl Into<PathBuf>, access: Access) -> Self {
         Self { source: source.into(), target: target.into(), access }
     }
+}
+
+/// A named, stored folder that any number of sandboxes can be given.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Volume {
+    /// Its name. It is made on first use.
+    pub name: String,
+    /// The path inside. A relative one starts at the sandbox's home.
+    pub target: PathBuf,
+    /// Whether it can be changed.
+    pub access: Access,
+}
+
+impl Volume {
+    /// Shows the volume `name` at `target`.
+    pub fn new(name: impl Into<String>, target: impl Into<PathBuf>, access: Access) -> Self {
+        Self { name: name.into(), target: target.into(), access }
+    }
+}
+
+/// Checks the name of a sandbox, a snapshot or a volume. The error says what a name may be.
+pub fn check_name(name: &str) -> Result<(), &'static str> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    let fits = name.len() <= 64
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(allowed);
+    fits.then_some(()).ok_or(
+        "is not a name: write up to 64 letters, digits, `.`, `_` and `-`, starting with a letter \
+         or a digit",
+    )
 }
 
 /// Whether something can be changed from inside.

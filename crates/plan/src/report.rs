@@ -94,6 +94,8 @@ pub enum Reason {
     OutOfMemory,
     /// It never started.
     SetupFailed,
+    /// The disk limit ended it.
+    OutOfDisk,
 }
 
 /// One protection.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bulkhead_plan::host::HostRule;
 use bulkhead_plan::limits::Controller;
 use bulkhead_plan::network::{Pin, Publish};
-use bulkhead_plan::{Limits, Mount, Plan, Profile, Workspace, WorkspaceMode};
+use bulkhead_plan::{Limits, Mount, Plan, Profile, Workspace, WorkspaceMode, check_name};
 
 use crate::error::{line_number, quote};
 use crate::keys::{Key, Kind};
@@ -85,6 +85,9 @@ pub(crate) struct SetLimits<'a> {
     pub io_write: Option<u64>,
     pub timeout: Option<Duration>,
     pub reveal: Option<bool>,
+    pub disk: Option<Option<u64>>,
+    pub lifetime: Option<Duration>,
+    pub idle: Option<Option<Duration>>,
 }
 
 impl SetLimits<'_> {
@@ -102,6 +105,8 @@ impl SetLimits<'_> {
         (limits.io_read, limits.io_write) = (self.io_read, self.io_write);
         limits.timeout = self.timeout;
         limits.reveal = self.reveal.unwrap_or(limits.reveal);
+        limits.disk = self.disk.unwrap_or(limits.disk);
+        (limits.lifetime, limits.idle) = (self.lifetime, self.idle.unwrap_or(limits.idle));
         let set = [
             (Controller::Memory, memory.flatten().or(limits.memory_soft).is_some()),
             (Controller::Cpu, self.millicpus.flatten().or(self.cpu_weight.flatten()).is_some()),
@@ -237,18 +242,18 @@ impl<'a> Draft<'a> {
     }
 
     pub fn name(&mut self, name: &str) -> Result<(), String> {
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-        if name.len() > 64
-            || !name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            || !name.bytes().all(allowed)
-        {
-            return Err(format!(
-                "{} is not a name: write up to 64 letters, digits, `.`, `_` and `-`, \
-                 starting with a letter or a digit",
-                quote(name)
-            ));
-        }
+        check_name(name).map_err(|rule| format!("{} {rule}", quote(name)))?;
         self.plan.name = Some(name.to_owned());
+        Ok(())
+    }
+
+    pub fn volume(&mut self, text: &str) -> Result<(), String> {
+        let volume = paths::volume(text)?;
+        match self.plan.volumes.iter().find(|other| other.target == volume.target) {
+            Some(other) if *other == volume => {}
+            Some(other) => return Err(format!("the volume {} is there already", other.name)),
+            None => self.plan.volumes.push(volume),
+        }
         Ok(())
     }
 

@@ -75,6 +75,11 @@ pub fn size(text: &str) -> Result<Option<u64>, String> {
     units::tmpfs(text)
 }
 
+/// Reads a duration as a policy does. `None` is no limit.
+pub fn duration(text: &str) -> Result<Option<std::time::Duration>, String> {
+    units::timeout(text)
+}
+
 /// Reads host rules and presets as `--allow` does.
 pub fn host_rules(text: &str) -> Result<Vec<HostRule>, String> {
     network::rules(text)

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use bulkhead_plan::{Access, Mount};
+use bulkhead_plan::{Access, Mount, Volume, check_name};
 
 use crate::Caller;
 use crate::error::quote;
@@ -76,6 +76,29 @@ pub(crate) fn mount(text: &OsStr, base: &Path, caller: &Caller<'_>) -> Result<Mo
         return Err(format!("{}: nothing can be mounted on the sandbox's `/`", shown()));
     }
     Ok(Mount::new(source, target, access.unwrap_or(Access::ReadOnly)))
+}
+
+/// Reads `NAME:PATH[:rw|ro]`. `~` is the sandbox's home.
+pub(crate) fn volume(text: &str) -> Result<Volume, String> {
+    let (name, path, access) = match text.split(':').collect::<Vec<_>>()[..] {
+        [name, path] => (name, path, Access::ReadWrite),
+        [name, path, last] if last.eq_ignore_ascii_case("rw") => (name, path, Access::ReadWrite),
+        [name, path, last] if last.eq_ignore_ascii_case("ro") => (name, path, Access::ReadOnly),
+        _ => return Err(format!("{} is not of the form NAME:PATH[:ro]", quote(text))),
+    };
+    check_name(name)
+        .map_err(|rule| format!("{} {rule}; --mount takes a host path", quote(name)))?;
+    let in_home = path.strip_prefix("~/").map(|rest| rest.trim_start_matches('/'));
+    let target: PathBuf = Path::new(in_home.unwrap_or(path)).components().collect();
+    let is_plain = |part| matches!(part, Component::RootDir | Component::Normal(_));
+    if (in_home.is_none() && !target.is_absolute())
+        || target.file_name().is_none()
+        || !target.components().all(is_plain)
+        || path.len() > MAX_PATH
+    {
+        return Err(format!("{}: write a folder inside as /plain/path or ~/path", quote(text)));
+    }
+    Ok(Volume::new(name, target, access))
 }
 
 /// Expands `NAME/rest` or `{NAME}/rest`.

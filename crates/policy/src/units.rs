@@ -74,6 +74,10 @@ pub(crate) fn tmpfs(text: &str) -> Result<Option<u64>, String> {
     Range::of_size(64 * KIB, "64K").size(text)
 }
 
+pub(crate) fn disk(text: &str) -> Result<Option<u64>, String> {
+    Range::of_size(MIB, "1M").size(text)
+}
+
 /// Bytes a second.
 pub(crate) fn rate(text: &str) -> Result<Option<u64>, String> {
     let text = text.trim();

@@ -71,6 +71,9 @@ impl Sandbox {
                 plan.tier.name()
             )));
         }
+        if !plan.volumes.is_empty() {
+            return Err(Error::Refused("volumes are not implemented".into()));
+        }
         let born = Instant::now();
         let shell = Shell::new(plan, &options.launcher)?;
         let home = options.home.clone().or_else(Home::find);

@@ -131,6 +131,22 @@ unsafe fn erase_arguments_and_environment() {
     }
 }
 
+/// Goes on as an orphan in a session of its own, with only the three standard descriptors. The
+/// calling process exits. For the first steps of a program, when nothing owns a descriptor.
+pub fn detach() -> Result<()> {
+    if !single_threaded() {
+        return Err(Errno::DEADLK);
+    }
+    // SAFETY: there is no other thread, and what is closed was inherited, so nothing here owns it.
+    unsafe {
+        check(libc::syscall(libc::SYS_close_range, 3, c_int::MAX, 0))?;
+        if check(libc::fork())? != 0 {
+            libc::_exit(0);
+        }
+    }
+    rustix::process::setsid().map(drop)
+}
+
 /// Moves into new network, UTS and IPC namespaces.
 pub fn unshare_network_uts_ipc() -> Result<()> {
     let flags = UnshareFlags::NEWNET | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC;

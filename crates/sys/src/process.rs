@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::process::{WaitId, WaitIdOptions, getpid, waitid};
+use rustix::process::{Signal, WaitId, WaitIdOptions, getpid, waitid};
 
 /// Totals over the children that were waited for, and theirs.
 #[derive(Clone, Copy, Debug)]
@@ -36,12 +36,33 @@ pub fn child_usage() -> ChildUsage {
 
 /// Kills every other process in our PID namespace. Does nothing unless we are its init.
 pub fn kill_namespace() {
+    signal_namespace(Signal::KILL);
+}
+
+/// Signals every other process in our PID namespace. Does nothing unless we are its init.
+pub fn signal_namespace(signal: Signal) {
     // All of them descend from init, and the call walks every process on the machine.
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     let any_kind = WaitIdOptions::from_bits_retain(libc::__WALL as u32);
     let alone = matches!(waitid(WaitId::All, peek | any_kind), Err(Errno::CHILD));
     if !alone && getpid().is_init() {
         // SAFETY: sending a signal has no effect on our memory.
-        unsafe { libc::kill(-1, libc::SIGKILL) };
+        unsafe { libc::kill(-1, signal.as_raw()) };
     }
+}
+
+/// Runs `act` while this thread, which is root's, has the file rights of user and group `id`.
+pub fn with_file_rights_of<T>(id: u32, act: impl FnOnce() -> T) -> rustix::io::Result<T> {
+    struct Restore(i32, i32);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: these calls change only the thread's credentials.
+            unsafe { (libc::setfsuid(self.0 as u32), libc::setfsgid(self.1 as u32)) };
+        }
+    }
+    // SAFETY: as above. Neither reports a failure, but each returns the id that it found.
+    let (_restore, found) = unsafe {
+        (Restore(libc::setfsuid(id), libc::setfsgid(id)), [libc::setfsuid(id), libc::setfsgid(id)])
+    };
+    if found == [id as i32; 2] { Ok(act()) } else { Err(Errno::PERM) }
 }

@@ -17,19 +17,62 @@ pub struct Instruction(pub u16, pub u8, pub u8, pub u32);
 /// There is no listener where an outer filter already has the only one that the kernel allows.
 /// The calls meant for it then fail with `ENOSYS`.
 pub fn install(program: &[Instruction]) -> Result<Option<Listener>> {
+    match listen(program, 0) {
+        Err(Errno::BUSY) => set(program, 0).map(|_| None),
+        listener => listener.map(Some),
+    }
+}
+
+/// The same for a program that hands over everyday calls, which a signal must not interrupt once
+/// they are being served. Where there can be no listener, `unheard` is installed in its place.
+pub fn install_serving(
+    program: &[Instruction],
+    unheard: &[Instruction],
+) -> Result<Option<Listener>> {
+    const SET_FLAGS: libc::Ioctl = 0x4008_2104;
+    const SYNC_WAKE_UP: libc::c_ulong = 1;
+    let listener = match listen(program, libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
+        Err(Errno::INVAL) => listen(program, 0),
+        listener => listener,
+    };
+    match listener {
+        Err(Errno::BUSY) => set(unheard, 0).map(|_| None),
+        listener => listener.map(|listener| {
+            // SAFETY: the request takes a number. Kernels before 6.6 lack it, and are just slower.
+            unsafe { libc::ioctl(listener.0.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
+            Some(listener)
+        }),
+    }
+}
+
+fn listen(program: &[Instruction], flags: libc::c_ulong) -> Result<Listener> {
+    let fd = set(program, flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)?;
+    // SAFETY: with this flag the call opens a new descriptor.
+    unsafe { check_fd(fd) }.map(Listener)
+}
+
+fn set(program: &[Instruction], flags: libc::c_ulong) -> Result<i64> {
     let program = libc::sock_fprog {
         len: program.len().try_into().map_err(|_| Errno::INVAL)?,
         filter: program.as_ptr().cast_mut().cast(),
     };
     // SAFETY: the kernel only reads the program, whose layout is that of `sock_filter`.
-    let set = |flags: libc::c_ulong| unsafe {
+    check(unsafe {
         libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
-    };
-    // SAFETY: with this flag the call opens a new descriptor.
-    match unsafe { check_fd(set(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)) } {
-        Err(Errno::BUSY) => check(set(0)).map(|_| None),
-        listener => listener.map(|fd| Some(Listener(fd))),
-    }
+    })
+}
+
+/// A filtered call that waits for an answer.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    /// Names it in the answer.
+    pub id: u64,
+    /// The thread that made it.
+    pub thread: u32,
+    /// Its number on this architecture.
+    pub number: u32,
+    /// Its arguments.
+    pub arguments: [u64; 6],
 }
 
 /// Readable while a filtered call waits for an answer.
@@ -39,15 +82,30 @@ pub struct Listener(OwnedFd);
 impl Listener {
     /// Fails the waiting call with `EPERM`.
     pub fn refuse(&self) -> Result<()> {
-        let fd = self.0.as_raw_fd();
-        // SAFETY: both records are plain integers, of the sizes that these requests encode.
-        unsafe {
+        self.answer(self.next()?.id, Err(Errno::PERM))
+    }
+
+    /// Takes the waiting call.
+    pub fn next(&self) -> Result<Call> {
+        // SAFETY: the record is plain integers, of the size that this request encodes.
+        let libc::seccomp_notif { id, pid, data, .. } = unsafe {
             let mut call: libc::seccomp_notif = zeroed();
-            check(libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call))?;
-            let mut answer =
-                libc::seccomp_notif_resp { id: call.id, val: 0, error: -libc::EPERM, flags: 0 };
-            check(libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut answer)).map(drop)
-        }
+            check(libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call))?;
+            call
+        };
+        Ok(Call { id, thread: pid, number: data.nr as u32, arguments: data.args })
+    }
+
+    /// Lets a call go on to the kernel, or fails it.
+    pub fn answer(&self, id: u64, verdict: Result<()>) -> Result<()> {
+        let (error, flags) = match verdict {
+            Ok(()) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Err(errno) => (-errno.raw_os_error(), 0),
+        };
+        let mut answer = libc::seccomp_notif_resp { id, val: 0, error, flags };
+        let fd = self.0.as_raw_fd();
+        // SAFETY: the record is plain integers, of the size that this request encodes.
+        check(unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut answer) }).map(drop)
     }
 }
 
@@ -55,4 +113,20 @@ impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// This architecture's numbers for the calls that a [`Listener`] may be handed.
+#[allow(missing_docs, reason = "each is the call of that name")]
+pub mod numbers {
+    pub const FALLOCATE: u32 = libc::SYS_fallocate as u32;
+    pub const IOCTL: u32 = libc::SYS_ioctl as u32;
+    pub const RENAMEAT2: u32 = libc::SYS_renameat2 as u32;
+    #[cfg(target_arch = "x86_64")]
+    pub const RENAMEAT: u32 = libc::SYS_renameat as u32;
+    #[cfg(target_arch = "x86_64")]
+    pub const RENAMES: &[u32] = &[libc::SYS_rename as u32, RENAMEAT, RENAMEAT2];
+    #[cfg(target_arch = "aarch64")]
+    pub const RENAMEAT: u32 = 38;
+    #[cfg(target_arch = "aarch64")]
+    pub const RENAMES: &[u32] = &[RENAMEAT, RENAMEAT2];
 }

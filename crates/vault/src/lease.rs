@@ -98,6 +98,12 @@ impl Lease {
         self.state().values.iter().cloned().collect()
     }
 
+    /// Whether `text` holds one of those values, and it is too long to be there by chance.
+    pub fn is_in(&self, text: &str) -> bool {
+        let is_in = |value: &str| value.len() >= 12 && text.contains(value);
+        self.state().values.iter().any(|value| is_in(value.expose()))
+    }
+
     /// Whether [`refresh`](Self::refresh) has work to do.
     pub fn is_stale(&self) -> bool {
         let Source::Command { refresh: Some(every), .. } = self.secret.source else { return false };

@@ -36,6 +36,10 @@ impl Secrets {
     pub fn open(network: &Network, caller: &Caller<'_>) -> Result<Self, Error> {
         let mut leases = Vec::new();
         for secret in &network.secrets {
+            if let Some(lease) = caller.leases.iter().find(|lease| lease.secret() == secret) {
+                leases.push(lease.clone());
+                continue;
+            }
             set_dumpable_behavior(DumpableBehavior::NotDumpable)
                 .map_err(|errno| Error::Start(errno.into()))?;
             match Lease::open(secret, caller.vault.as_ref(), caller.variable) {

@@ -12,6 +12,7 @@ use super::settings::Version;
 use super::systemd;
 
 pub(super) const BASE: &str = "/sys/fs/cgroup";
+pub(super) const FREEZER: &str = "freezer";
 /// Where the supervisor moves, because a v2 cgroup cannot have both processes and limited children.
 const LEAF: &str = "bulkhead.supervisor";
 
@@ -42,10 +43,12 @@ fn on_v1(name: &str, controller: Controller) -> bool {
     name.split(',').any(|part| part == Version::V1.name(controller))
 }
 
-pub(super) fn v1(own: &str, wanted: &BTreeSet<Controller>) -> Vec<Hierarchy> {
+pub(super) fn v1(own: &str, wanted: &BTreeSet<Controller>, freezer: bool) -> Vec<Hierarchy> {
     let hierarchy = |(name, path): (&str, &str)| {
         let controllers: Vec<_> = wanted.iter().copied().filter(|c| on_v1(name, *c)).collect();
-        controllers.first()?;
+        if controllers.is_empty() && !(freezer && name == FREEZER) {
+            return None;
+        }
         let mut parent = Path::new(BASE).join(name).join(path);
         if !path.is_empty() && !parent.exists() {
             parent = from_mount_table(name, path)?;

@@ -1,6 +1,7 @@
 //! Limits through cgroups, on v2, v1 or a mix. A sandbox's cgroups are always made beneath the
 //! caller's own, or in a scope that systemd delegates.
 
+mod freezer;
 mod locate;
 mod settings;
 mod systemd;
@@ -23,6 +24,7 @@ use rustix::fs::{
 use rustix::io::Errno;
 use rustix::process::{Pid, getpid, test_kill_process};
 
+pub use self::freezer::Remains;
 use self::locate::Hierarchy;
 pub(crate) use self::settings::FIRST_PERIOD;
 use self::settings::{Setting, Version};
@@ -95,6 +97,8 @@ pub(crate) struct Cgroups {
     wanted: BTreeSet<Controller>,
     groups: Vec<Group>,
     quota: Cell<Quota>,
+    /// Whether a freezer is wanted. Every v2 cgroup is one.
+    pub pausable: bool,
 }
 
 impl Cgroups {
@@ -110,6 +114,7 @@ impl Cgroups {
             wanted: settings::controllers(limits),
             groups: Vec::new(),
             quota: Cell::new(Quota::First),
+            pausable: false,
         }
     }
 
@@ -118,7 +123,9 @@ impl Cgroups {
     }
 
     pub fn make_v1(&mut self) -> Result<()> {
-        locate::v1(&self.own, &self.wanted).into_iter().try_for_each(|found| self.make(found))
+        let freezer = self.pausable && self.birthplace().is_none();
+        let found = locate::v1(&self.own, &self.wanted, freezer);
+        found.into_iter().try_for_each(|found| self.make(found))
     }
 
     /// A hierarchy that we may not write to is left out. Any other failure is an error.
@@ -230,6 +237,24 @@ impl Cgroups {
             counters.refused_forks = field(&group.read("pids.events"), "max");
         }
         counters
+    }
+
+    /// The memory in use now, less the cache that the kernel would drop first.
+    pub fn memory_bytes(&self) -> Option<u64> {
+        let group = self.with(Controller::Memory)?;
+        let usage = match group.hierarchy.version {
+            Version::V1 => "memory.usage_in_bytes",
+            Version::V2 => "memory.current",
+        };
+        let all = std::fs::read_to_string(group.path.join("memory.stat")).unwrap_or_default();
+        Some(
+            group
+                .read(usage)
+                .trim()
+                .parse::<u64>()
+                .ok()?
+                .saturating_sub(field(&all, "inactive_file")),
+        )
     }
 
     /// Removes the cgroups of supervisors that were killed. One in use cannot be removed.

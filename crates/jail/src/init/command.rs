@@ -82,6 +82,7 @@ pub(super) fn control(command: Pid, control: Control) {
         Control::Signal(number) => (number, false),
         Control::SignalGroup(number) => (number, true),
         Control::Resume { .. } => (Signal::CONT.as_raw(), true),
+        Control::Kill => (Signal::KILL.as_raw(), true),
     };
     let Some(signal) = Signal::from_named_raw(number) else { return };
     if !group || kill_process_group(command, signal).is_err() {

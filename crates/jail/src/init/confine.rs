@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 
 use bulkhead_sys::landlock::{Abi, Allow, Ruleset};
-use bulkhead_sys::seccomp::{self, Listener};
+use bulkhead_sys::seccomp::Listener;
 use rustix::io::Errno;
 use rustix::thread::{
     CapabilitySet, CapabilitySets, remove_capability_from_bounding_set, set_capabilities,
@@ -28,12 +28,13 @@ impl Wall {
     }
 }
 
-/// Returns the listener on which attempts to trace arrive.
+/// Returns the listener on which the calls that init answers arrive.
 pub(super) fn confine(wall: Wall, setup: &Setup) -> Result<Option<Listener>> {
     drop_capabilities().step("drop capabilities")?;
     set_no_new_privs(true).step("set no_new_privs")?;
     wall.0.map(Ruleset::enforce).transpose().step("enforce Landlock")?;
-    seccomp::install(filter(setup.tracing, setup.root_caller)).step("install the seccomp filter")
+    super::calls::install(filter(setup.tracing, setup.root_caller), &setup.layout)
+        .step("install the seccomp filter")
 }
 
 /// The ambient set is empty in a new user namespace, and cannot outgrow the permitted set.

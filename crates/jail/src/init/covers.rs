@@ -3,7 +3,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bulkhead_plan::Access;
 use bulkhead_sys::landlock::Allow;
@@ -15,9 +15,10 @@ use rustix::mount::{MoveMountFlags, move_mount};
 
 use super::confine::Wall;
 use super::root::{EMPTY, inside, make_folder, new_filesystem, open_path, write_file};
+use super::storage::{self, Stacks};
 use crate::error::{Result, Step};
 use crate::grant::{copy_tree, restrict};
-use crate::layout::{Cover, Placed};
+use crate::layout::{Cover, Layout, Placed};
 
 const STAND_IN: &str = "dev/.stand-in";
 
@@ -25,31 +26,66 @@ pub(super) struct Coverer<'a> {
     root: &'a OwnedFd,
     root_device: u64,
     wall: &'a Wall,
+    /// The covers so far whose contents were written by a sandbox: where, and which mount.
+    stored: Vec<(PathBuf, u64)>,
+    /// Where the workspace is, if it lies under layers.
+    reviewed: Option<PathBuf>,
 }
 
 impl<'a> Coverer<'a> {
     pub fn new(root: &'a OwnedFd, wall: &'a Wall) -> io::Result<Self> {
-        Ok(Self { root, root_device: fstat(root)?.st_dev, wall })
+        Ok(Self {
+            root,
+            root_device: fstat(root)?.st_dev,
+            wall,
+            stored: Vec::new(),
+            reviewed: None,
+        })
     }
 
     /// `trees` has one entry for each grant.
-    pub fn cover_all(&self, covers: &[Placed<Cover>], trees: Vec<OwnedFd>) -> Result<()> {
+    pub fn cover_all(mut self, layout: &Layout, trees: Vec<OwnedFd>) -> Result<()> {
         let mut trees = trees.into_iter();
-        for (index, Placed { at, what }) in covers.iter().enumerate() {
-            self.cover(inside(at), what, index, &mut trees)
-                .step(format_args!("mount {}", at.display()))?;
+        let stacks = layout.storage.as_ref().map(|it| Stacks::open(it, trees.next())).transpose();
+        let stacks = stacks.step("mount the sandbox's stored files")?;
+        for (index, Placed { at, what }) in layout.covers.iter().enumerate() {
+            match self.cover(inside(at), what, index, &mut trees, stacks.as_ref()) {
+                Err(error) if self.is_shadowed(inside(at), what, &error) => {}
+                covered => covered.step(format_args!("mount {}", at.display()))?,
+            }
         }
-        Ok(())
+        stacks.map(Stacks::close).transpose().map(drop).step("unmount the other stored files")
+    }
+
+    /// Whether the layers have removed or replaced what `what` protects, so that it does not show.
+    fn is_shadowed(&self, at: &Path, what: &Cover, error: &io::Error) -> bool {
+        let gone = [Errno::NOENT, Errno::LOOP, Errno::NOTDIR];
+        matches!(what, Cover::Pin | Cover::Freeze | Cover::EmptyFolder | Cover::StandIn { .. })
+            && Errno::from_io_error(error).is_some_and(|errno| gone.contains(&errno))
+            && self
+                .reviewed
+                .as_ref()
+                .is_some_and(|top| at.starts_with(top) && self.find(top).is_ok())
     }
 
     fn cover(
-        &self,
+        &mut self,
         at: &Path,
         what: &Cover,
         index: usize,
         trees: &mut impl Iterator<Item = OwnedFd>,
+        stacks: Option<&Stacks<'_>>,
     ) -> io::Result<()> {
         match what {
+            Cover::Own(name, mode) => {
+                self.attach_stored(&stacks.ok_or(Errno::INVAL)?.own(name, *mode)?, at)
+            }
+            Cover::Review(_) => {
+                let lower = trees.next().ok_or(Errno::BADF)?;
+                self.attach_stored(&stacks.ok_or(Errno::INVAL)?.project(&lower)?, at)?;
+                self.reviewed = Some(at.into());
+                Ok(())
+            }
             Cover::Scratch(mode) => {
                 let folder = self.make(at, FileType::Directory, *mode)?;
                 self.wall.allow(Allow::Change, &folder)?;
@@ -76,11 +112,19 @@ impl<'a> Coverer<'a> {
             Cover::Freeze => self.find(at).and_then(|target| attach_read_only(&target, &target)),
             Cover::EmptyFolder => attach_read_only(&open_path(EMPTY)?, &self.find(at)?),
             Cover::StandIn { contents, length, mode } => {
+                let target = self.find(at)?;
                 write_file(Path::new(STAND_IN), contents, *mode)?.set_len(*length)?;
-                attach_read_only(&open_path(STAND_IN)?, &self.find(at)?)?;
-                Ok(unlinkat(self.root, STAND_IN, AtFlags::empty())?)
+                let attached = attach_read_only(&open_path(STAND_IN)?, &target);
+                unlinkat(self.root, STAND_IN, AtFlags::empty())?;
+                attached
             }
         }
+    }
+
+    fn attach_stored(&mut self, tree: &OwnedFd, at: &Path) -> io::Result<()> {
+        attach(tree, &self.make(at, FileType::Directory, 0o755)?)?;
+        self.stored.push((at.into(), storage::mount_of(tree)?));
+        Ok(self.wall.allow(Allow::Change, tree)?)
     }
 
     /// Something to protect. A link that has appeared on the way would send the mount elsewhere.
@@ -94,6 +138,15 @@ impl<'a> Coverer<'a> {
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
             return self.root.try_clone();
         };
+        if self.stored.iter().any(|(top, _)| parent.starts_with(top)) {
+            let parent = self.make(parent, FileType::Directory, 0o755)?;
+            let mount = storage::mount_of(&parent)?;
+            let is_own =
+                |(top, id): &(PathBuf, u64)| *id == mount && self.reviewed.as_ref() != Some(top);
+            if self.stored.iter().any(is_own) {
+                return storage::mount_point(&parent, name, kind, mode);
+            }
+        }
         match existing() {
             Err(Errno::NOENT) => {}
             found => return Ok(found?),
@@ -141,7 +194,7 @@ fn attach_read_only(source: &OwnedFd, target: &OwnedFd) -> io::Result<()> {
     attach(&tree, target)
 }
 
-fn attach(tree: &OwnedFd, target: &OwnedFd) -> io::Result<()> {
+pub(super) fn attach(tree: &OwnedFd, target: &OwnedFd) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(move_mount(tree, "", target, "", flags)?)
 }

@@ -1,12 +1,15 @@
 //! Pid 1 of a sandbox. It builds the jail, confines itself as tightly as any command, and only
 //! then serves requests.
 
+mod calls;
 mod command;
 mod confine;
 mod covers;
+mod renames;
 mod root;
 mod serve;
 mod session;
+mod storage;
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
@@ -82,7 +85,7 @@ fn build(channel: &Channel) -> Result<Server<'_>> {
     }
     fork::unshare_cgroup().step("create the cgroup namespace")?;
     root.cover_and_enter(&setup.layout, trees, &wall)?;
-    let tracers = confine::confine(wall, &setup)?;
+    let calls = confine::confine(wall, &setup)?;
 
     let (roles, mut fds): (Vec<_>, Vec<_>) = endpoints.into_iter().unzip();
     let mut sockets = None;
@@ -94,7 +97,7 @@ fn build(channel: &Channel) -> Result<Server<'_>> {
     channel
         .send(&Notice::Ready(roles), &borrow_all(&fds))
         .step("hand over the gateway's sockets")?;
-    Server::new(channel, sockets, tracers, oom_score, deadline)
+    Server::new(channel, sockets, calls, oom_score, deadline)
 }
 
 /// Waits until one of `fds` is readable or closed, and says which are. `None` is never ready.

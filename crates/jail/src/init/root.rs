@@ -84,7 +84,7 @@ impl Root {
 
     pub fn cover_and_enter(self, layout: &Layout, trees: Vec<OwnedFd>, wall: &Wall) -> Result<()> {
         let Self { root, callers_umask } = self;
-        Coverer::new(&root, wall).step("examine the root")?.cover_all(&layout.covers, trees)?;
+        Coverer::new(&root, wall).step("examine the root")?.cover_all(layout, trees)?;
         set_read_only(&root, true).step("make the root read-only")?;
         wall.allow(Allow::Read, &root).step("add a Landlock rule for the root")?;
 

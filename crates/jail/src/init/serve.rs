@@ -9,36 +9,41 @@ use std::os::unix::fs::FileExt;
 use std::time::Instant;
 
 use bulkhead_sys::fork::Fork;
-use bulkhead_sys::process::child_usage;
 use bulkhead_sys::signal::{self, Signals};
 use bulkhead_sys::{process, seccomp};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
-use rustix::process::{Pid, Signal, WaitOptions, wait};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
+use super::calls::Calls;
+use super::root::open_path;
 use super::{command, ready, session};
 use crate::channel::{Channel, borrow_all};
 use crate::error::{Result, Step};
-use crate::message::{Ending, Job, Notice, Request, Totals};
+use crate::message::{Control, Ending, Job, Notice, Request, Totals};
+use crate::processes;
+
+const KILLED: Ending = Ending::Signal(Signal::KILL.as_raw() as u8);
 
 struct Running {
     id: u32,
     last: bool,
+    deadline: Option<Instant>,
     handle: Handle,
 }
 
 enum Handle {
     Command(Pid),
-    /// A job with a terminal is run by a session leader.
-    Leader(Channel),
+    /// A job with a terminal, or whose descendants matter, is run by a session leader.
+    Leader(Channel, Pid),
 }
 
 pub(super) struct Server<'a> {
     supervisor: &'a Channel,
     /// Requests for TCP sockets, for published ports.
     sockets: Option<Channel>,
-    tracers: Option<seccomp::Listener>,
+    calls: Option<Calls>,
     told_of_tracer: bool,
     children: signal::Listener,
     oom_score: Option<File>,
@@ -51,7 +56,7 @@ impl<'a> Server<'a> {
     pub fn new(
         supervisor: &'a Channel,
         sockets: Option<Channel>,
-        tracers: Option<seccomp::Listener>,
+        calls: Option<seccomp::Listener>,
         oom_score: Option<File>,
         deadline: Option<Instant>,
     ) -> Result<Self> {
@@ -60,7 +65,7 @@ impl<'a> Server<'a> {
         Ok(Self {
             supervisor,
             sockets,
-            tracers,
+            calls: calls.map(Calls::new),
             told_of_tracer,
             children,
             oom_score,
@@ -75,13 +80,7 @@ impl<'a> Server<'a> {
             self.turn()?;
         }
         while wait(WaitOptions::empty()).err() != Some(Errno::CHILD) {}
-        let used = child_usage();
-        let totals = Totals {
-            cpu: used.cpu,
-            peak_bytes: used.peak_bytes,
-            wrote_to_disk: used.wrote_to_disk,
-        };
-        self.tell(&Notice::Down(totals))
+        self.tell(&Notice::Down(Totals::of_children()))
     }
 
     fn turn(&mut self) -> Result<()> {
@@ -89,14 +88,14 @@ impl<'a> Server<'a> {
             Some(self.supervisor),
             Some(&self.children),
             self.sockets.as_ref().map(|fd| fd as _),
-            self.tracers.as_ref().map(|fd| fd as _),
+            self.calls.as_ref().map(|fd| fd as _),
         ];
         fds.extend(self.jobs.iter().map(|job| match &job.handle {
-            Handle::Leader(leader) => Some(leader as _),
+            Handle::Leader(leader, _) => Some(leader as _),
             Handle::Command(_) => None,
         }));
-        let [request, children, socket, tracer, ref leaders @ ..] = ready(&fds, self.deadline)?[..]
-        else {
+        let first = self.jobs.iter().filter_map(|job| job.deadline).chain(self.deadline).min();
+        let [request, children, socket, call, ref leaders @ ..] = ready(&fds, first)?[..] else {
             unreachable!("there is one answer for each descriptor");
         };
         // Backwards, because a job that ends leaves the list.
@@ -109,13 +108,17 @@ impl<'a> Server<'a> {
         if socket {
             self.give_socket();
         }
-        if tracer {
-            self.refuse_tracer()?;
+        if call {
+            self.answer_call()?;
         }
         if request && !self.over {
             self.obey()?;
         }
-        if self.deadline.is_some_and(|at| at <= Instant::now()) {
+        let is_due = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= Instant::now());
+        while let Some(index) = self.jobs.iter().position(|job| is_due(job.deadline)) {
+            self.kill_job(index, Ending::Timeout)?;
+        }
+        if is_due(self.deadline) {
             self.kill_all();
             while !self.jobs.is_empty() {
                 self.end(0, Ending::Timeout)?;
@@ -135,22 +138,33 @@ impl<'a> Server<'a> {
             }
             Request::Start(job) => self.start(job, &fds)?,
             Request::Control(id, control) => {
-                match self.jobs.iter().find(|job| job.id == id).map(|job| &job.handle) {
-                    Some(Handle::Command(pid)) => command::control(*pid, control),
-                    Some(Handle::Leader(leader)) => _ = leader.send(&request, &[]),
-                    None => {}
+                let Some(index) = self.jobs.iter().position(|job| job.id == id) else {
+                    return Ok(());
+                };
+                match (&self.jobs[index].handle, control) {
+                    (Handle::Command(pid), _) => command::control(*pid, control),
+                    (Handle::Leader(..), Control::Kill) => self.kill_job(index, KILLED)?,
+                    (Handle::Leader(leader, _), _) => _ = leader.send(&request, &[]),
                 }
             }
             Request::Shutdown => self.kill_all(),
+            Request::OpenRoot => {
+                let root = open_path("/").step("open the root")?;
+                self.supervisor.send(&Notice::Root, &[root.as_fd()]).step("send the root")?;
+            }
+            Request::Suspend(stop) => {
+                process::signal_namespace(if stop { Signal::STOP } else { Signal::CONT });
+            }
         }
         Ok(())
     }
 
     fn start(&mut self, job: Job, fds: &[OwnedFd]) -> Result<()> {
         let (id, last) = (job.id, job.last);
+        let deadline = job.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         // Commands inherit the highest score, so that a lack of memory kills them before init.
         self.set_oom_score(b"1000");
-        let started = if job.has_terminal() {
+        let started = if job.needs_leader() {
             start_leader(job, fds)
                 .map_err(|error| Ending::NotExecuted(error.raw_os_error().unwrap_or_default()))
         } else {
@@ -158,7 +172,7 @@ impl<'a> Server<'a> {
         };
         self.set_oom_score(b"0");
         match started {
-            Ok(handle) => self.jobs.push(Running { id, last, handle }),
+            Ok(handle) => self.jobs.push(Running { id, last, deadline, handle }),
             Err(ending) => self.announce_end(id, last, ending)?,
         }
         Ok(())
@@ -171,6 +185,7 @@ impl<'a> Server<'a> {
     fn reap(&mut self) -> Result<()> {
         self.children.next();
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+            self.calls.iter_mut().for_each(|calls| calls.reaped(pid));
             let is_it = |job: &Running| matches!(job.handle, Handle::Command(own) if own == pid);
             if let Some((index, ending)) =
                 self.jobs.iter().position(is_it).zip(command::ending(status))
@@ -182,11 +197,11 @@ impl<'a> Server<'a> {
     }
 
     fn hear_leader(&mut self, index: usize) -> Result<()> {
-        let Handle::Leader(leader) = &self.jobs[index].handle else { return Ok(()) };
+        let Handle::Leader(leader, _) = &self.jobs[index].handle else { return Ok(()) };
         match leader.receive() {
             Ok((Notice::Ended(_, ending), _)) => self.end(index, ending),
             Ok((notice, _)) => self.tell(&notice),
-            Err(_) => self.end(index, Ending::Signal(Signal::KILL.as_raw() as u8)),
+            Err(_) => self.end(index, KILLED),
         }
     }
 
@@ -204,13 +219,22 @@ impl<'a> Server<'a> {
         }
     }
 
-    fn refuse_tracer(&mut self) -> Result<()> {
-        // This fails only if the caller has been killed meanwhile.
-        _ = self.tracers.as_ref().map(seccomp::Listener::refuse);
-        if std::mem::replace(&mut self.told_of_tracer, true) {
+    fn answer_call(&mut self) -> Result<()> {
+        let was_tracer = self.calls.as_mut().is_some_and(Calls::answer);
+        if !was_tracer || std::mem::replace(&mut self.told_of_tracer, true) {
             return Ok(());
         }
         self.tell(&Notice::TracingRefused)
+    }
+
+    /// The leader goes last. While it lives, no descendant can leave its tree.
+    fn kill_job(&mut self, index: usize, ending: Ending) -> Result<()> {
+        if let Handle::Leader(_, leader) = self.jobs[index].handle {
+            _ = kill_process(leader, Signal::STOP);
+            processes::kill_descendants(leader);
+            _ = kill_process(leader, Signal::KILL);
+        }
+        self.end(index, ending)
     }
 
     fn end(&mut self, index: usize, ending: Ending) -> Result<()> {
@@ -237,9 +261,9 @@ impl<'a> Server<'a> {
 
 fn start_leader(job: Job, fds: &[OwnedFd]) -> std::io::Result<Handle> {
     let (leader, theirs) = Channel::pair()?;
-    Fork::default().run(theirs, session::main)?;
+    let child = Fork::default().run(theirs, session::main)?;
     leader.send(&Request::Start(job), &borrow_all(fds))?;
-    Ok(Handle::Leader(leader))
+    Ok(Handle::Leader(leader, child.pid))
 }
 
 fn open_terminal() -> rustix::io::Result<[OwnedFd; 2]> {

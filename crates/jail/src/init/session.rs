@@ -1,18 +1,24 @@
-//! The leader of a terminal's session: a copy of init that stands where a login shell would.
+//! The leader of a job's session: a copy of init that stands where a login shell would.
 //!
 //! A command that led its own session would be an orphaned process group, on which the kernel
-//! ignores Ctrl-Z. The leader takes init's requests for the one job, and sends its notices.
+//! ignores Ctrl-Z. The leader also adopts the job's orphans, so all of it stays beneath one
+//! process.
+//!
+//! The leader takes init's requests for the one job, and sends its notices.
 
 use std::os::fd::OwnedFd;
 
 use bulkhead_sys::signal::Signals;
-use rustix::process::{Signal, WaitOptions, ioctl_tiocsctty, setsid, waitpid};
+use rustix::process::{
+    Resource, Rlimit, Signal, WaitOptions, ioctl_tiocsctty, set_child_subreaper, setrlimit, setsid,
+    wait,
+};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 
 use super::{command, ready};
 use crate::channel::Channel;
 use crate::error::{Result, Step};
-use crate::message::{Control, Notice, Request};
+use crate::message::{Control, Notice, Request, Totals};
 
 pub(super) fn main(channel: OwnedFd) -> u8 {
     u8::from(lead(&channel.into()).is_err())
@@ -23,11 +29,16 @@ fn lead(init: &Channel) -> Result<()> {
     let (Request::Start(job), mut pipes) = init.receive().step("receive the job")? else {
         return Ok(());
     };
-    let terminal = pipes.remove(0);
+    let terminal = job.has_terminal().then(|| pipes.remove(0));
     let leader = setsid().step("start a session")?;
-    ioctl_tiocsctty(&terminal).step("take the terminal")?;
+    set_child_subreaper(Some(leader)).step("adopt orphans")?;
+    terminal.iter().try_for_each(ioctl_tiocsctty).step("take the terminal")?;
+    if job.no_writes {
+        let nothing = Rlimit { current: Some(0), maximum: Some(0) };
+        setrlimit(Resource::Fsize, nothing).step("forbid writes")?;
+    }
     let signals = Signals::of([Signal::CHILD, Signal::HUP]).listen().step("listen for signals")?;
-    let pid = match command::start(&job, Some(&terminal), &pipes) {
+    let pid = match command::start(&job, terminal.as_ref(), &pipes) {
         Ok(pid) => pid,
         Err(ending) => return tell(Notice::Ended(job.id, ending)),
     };
@@ -40,9 +51,9 @@ fn lead(init: &Channel) -> Result<()> {
         if ready(&[Some(init), Some(&signals)], None)?[0]
             && let (Request::Control(_, control), _) = init.receive().step("hear from init")?
         {
-            if let Control::Resume { foreground } = control {
-                front = tcgetpgrp(&terminal).ok().filter(|group| *group != leader).unwrap_or(front);
-                _ = tcsetpgrp(&terminal, if foreground { front } else { leader });
+            if let (Control::Resume { foreground }, Some(terminal)) = (control, &terminal) {
+                front = tcgetpgrp(terminal).ok().filter(|group| *group != leader).unwrap_or(front);
+                _ = tcsetpgrp(terminal, if foreground { front } else { leader });
                 told_of_stop = false;
             }
             command::control(pid, control);
@@ -53,13 +64,21 @@ fn lead(init: &Channel) -> Result<()> {
             }
         }
         let options = WaitOptions::NOHANG | WaitOptions::UNTRACED;
-        let Some((_, status)) = waitpid(Some(pid), options).step("wait")? else { continue };
-        if let Some(ending) = command::ending(status) {
-            return tell(Notice::Ended(job.id, ending));
-        }
-        if let Some(signal) = status.stopping_signal().filter(|_| !told_of_stop) {
-            told_of_stop = true;
-            tell(Notice::Stopped(job.id, signal))?;
+        while let Some((child, status)) = wait(options).step("wait")? {
+            if child != pid {
+                continue;
+            }
+            if let Some(ending) = command::ending(status) {
+                if job.tracked {
+                    tell(Notice::Used(job.id, Totals::of_children()))?;
+                }
+                return tell(Notice::Ended(job.id, ending));
+            }
+            let untold = terminal.is_some() && !told_of_stop;
+            if let Some(signal) = status.stopping_signal().filter(|_| untold) {
+                told_of_stop = true;
+                tell(Notice::Stopped(job.id, signal))?;
+            }
         }
     }
 }

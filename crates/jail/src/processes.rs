@@ -1,0 +1,108 @@
+//! The processes in a `/proc`.
+
+use std::collections::BTreeSet;
+use std::os::fd::AsFd;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{CWD, Dir, Mode, OFlags, open, openat};
+use rustix::param::{clock_ticks_per_second, page_size};
+use rustix::process::{Pid, Signal, kill_process};
+
+/// How long killed processes may take to go. One that waits for a disk can take longer.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// One process, as its `stat` file has it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Process {
+    /// Its number.
+    pub pid: Pid,
+    /// Its parent's.
+    pub parent: Option<Pid>,
+    /// Whether it has ended, and only waits to be reaped.
+    pub dead: bool,
+    /// Whether a signal has stopped it.
+    pub stopped: bool,
+    /// User and system time: its own, and that of the children that it has reaped.
+    pub cpu: Duration,
+    /// Its resident size.
+    pub resident_bytes: u64,
+    /// When it started, in ticks since boot.
+    pub started: u64,
+}
+
+impl Process {
+    pub(crate) fn on_host(pid: Pid) -> Option<Self> {
+        Self::read(CWD, &format!("/proc/{}/stat", pid.as_raw_pid()), pid)
+    }
+
+    fn read(folder: impl AsFd, path: &str, pid: Pid) -> Option<Self> {
+        let mut text = [0; 1024];
+        let file = openat(folder, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
+        let length = rustix::io::read(file, &mut text).ok()?;
+        // The name comes first, and may hold anything.
+        let rest = text[..length].rsplit(|byte| *byte == b')').next()?;
+        let fields: Vec<_> = str::from_utf8(rest).ok()?.split_ascii_whitespace().collect();
+        let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
+        let ticks: u64 = (11..15).map(number).sum::<Option<_>>()?;
+        let state = *fields.first()?;
+        Some(Self {
+            pid,
+            parent: Pid::from_raw(number(1)?.try_into().ok()?),
+            // A first thread that has exited shows as a zombie while the others run on.
+            dead: matches!(state, "Z" | "X") && number(17)? <= 1,
+            stopped: matches!(state, "T" | "t"),
+            cpu: Duration::from_millis(ticks * 1000 / clock_ticks_per_second()),
+            resident_bytes: number(21)? * page_size() as u64,
+            started: number(19)?,
+        })
+    }
+}
+
+/// The numbers of the processes in `proc`.
+pub fn numbers(proc: impl AsFd) -> Vec<Pid> {
+    let entries = Dir::read_from(proc).into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| {
+            Pid::from_raw(entry.file_name().to_str().ok()?.parse::<u32>().ok()? as i32)
+        })
+        .collect()
+}
+
+/// The processes in `proc`, but for those that end meanwhile.
+pub fn list(proc: impl AsFd) -> Vec<Process> {
+    let read = |pid: Pid| Process::read(&proc, &format!("{}/stat", pid.as_raw_pid()), pid);
+    numbers(&proc).into_iter().filter_map(read).collect()
+}
+
+/// Kills all that descends from `ancestor`, a stopped subreaper, and waits until it has died.
+pub(crate) fn kill_descendants(ancestor: Pid) {
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let Ok(proc) = open("/proc", flags, Mode::empty()) else { return };
+    let (start, mut before) = (Instant::now(), BTreeSet::new());
+    while start.elapsed() < PATIENCE {
+        let all = list(&proc);
+        let (mut family, mut any_alive) = (BTreeSet::from([ancestor.as_raw_pid()]), false);
+        loop {
+            let known = family.len();
+            for process in &all {
+                if family.contains(&Pid::as_raw(process.parent))
+                    && family.insert(process.pid.as_raw_pid())
+                {
+                    _ = kill_process(process.pid, Signal::KILL);
+                    any_alive |= !process.dead;
+                }
+            }
+            if family.len() == known {
+                break;
+            }
+        }
+        // One that forks and exits during a listing is missed by it, but leaves a new zombie.
+        if !any_alive && family == before {
+            return;
+        }
+        before = family;
+        sleep(Duration::from_micros(500));
+    }
+}
