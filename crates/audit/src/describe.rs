@@ -24,6 +24,7 @@ pub fn describe(plan: &Plan) -> Value {
         "name": plan.name,
         "tier": plan.tier,
         "profile": plan.profile,
+        "image": plan.image,
         "require": plan.require,
         "limits": {
             "memory_bytes": limits.memory,
@@ -50,7 +51,7 @@ pub fn describe(plan: &Plan) -> Value {
             "policies": paths(&plan.policy_files),
         },
         "env": {"names": plan.env.keys().collect::<Vec<_>>()},
-        "process": {"tracing": plan.tracing},
+        "process": {"tracing": plan.tracing, "workdir": plan.workdir.as_ref().map(|it| it.to_string_lossy())},
         "network": {
             "allow": network.allow,
             "deny": network.deny,

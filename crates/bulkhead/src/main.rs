@@ -18,6 +18,7 @@ use commands::Entry;
 
 const COMMANDS: &[Entry] = &[
     Entry::of::<commands::run::Run>("run"),
+    Entry::of::<commands::image::Images>("image"),
     Entry::of::<commands::init::Init>("init"),
     Entry::of::<commands::trust::Trust>("trust"),
     Entry::of::<commands::doctor::Doctor>("doctor"),

@@ -24,6 +24,8 @@ pub fn text(resolved: &Resolved) -> String {
     add("name", each(&plan.name));
     add("tier", each([plan.tier.name()]));
     add("profile", each([word(plan.profile)]));
+    add("image", each(&plan.image));
+    add("workdir", each(plan.workdir.iter().map(|path| path.display())));
     add("require", each(plan.require.iter().map(|layer| layer.name())));
     add("limits", limits(&plan.limits));
     let workspace = plan.workspace.as_ref().map_or("none".into(), |workspace| {

@@ -241,7 +241,7 @@ fn usage_errors_are_125_and_help_is_0() {
         ("trsut", "'trust'"),
         ("run --memry 1G -- true", "'--memory'"),
         ("run --cpus -1 -- true", "negative"),
-        ("run --image debian -- true", "--image"),
+        ("run --image Debian -- true", "not an image's name"),
         ("run --allow-tracing --allow=a.test --allow @pipy -- ls --help", "`@pypi`"),
         ("run --policy absent -- true", "cannot read the policy absent"),
         ("run --policy x --no-policy -- true", "cannot be used with"),

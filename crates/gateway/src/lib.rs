@@ -9,6 +9,7 @@
 
 mod ask;
 mod classify;
+mod client;
 mod connection;
 mod control;
 mod decide;
@@ -51,6 +52,7 @@ use std::os::fd::OwnedFd;
 use bulkhead_plan::event::Event;
 
 pub use ask::{Answer, Ask};
+pub use client::{Client, Download};
 pub use control::{Change, Control};
 pub use denials::Denials;
 pub use explain::{Explanation, explain};

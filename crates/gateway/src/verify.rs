@@ -52,17 +52,13 @@ impl Verifier {
         host: &Host,
         protocols: Vec<Vec<u8>>,
     ) -> io::Result<(Link, Option<Vec<u8>>)> {
-        let name = match host {
-            Host::Address(address) => ServerName::from(*address),
-            Host::Name(name) => name.to_string().try_into().map_err(io::Error::other)?,
-        };
-        let handshake = self.connector()?.with_alpn(protocols).connect(name, link);
+        let handshake = self.connector()?.with_alpn(protocols).connect(server_name(host)?, link);
         let session = timeout(limits::DIAL, handshake).await??;
         let protocol = session.get_ref().1.alpn_protocol().map(<[u8]>::to_vec);
         Ok((Link::tls(session), protocol))
     }
 
-    fn connector(&self) -> io::Result<&TlsConnector> {
+    pub fn connector(&self) -> io::Result<&TlsConnector> {
         if let Some(connector) = self.connector.get() {
             return Ok(connector);
         }
@@ -81,6 +77,14 @@ impl Verifier {
             .with_custom_certificate_verifier(Arc::new(verifier))
             .with_no_client_auth();
         Ok(self.connector.get_or_init(|| Arc::new(config).into()))
+    }
+}
+
+/// The name that a certificate for `host` must have.
+pub fn server_name(host: &Host) -> io::Result<ServerName<'static>> {
+    match host {
+        Host::Address(address) => Ok(ServerName::from(*address)),
+        Host::Name(name) => name.to_string().try_into().map_err(io::Error::other),
     }
 }
 

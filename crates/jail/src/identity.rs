@@ -18,6 +18,11 @@ pub const GID: u32 = 1000;
 const UNCLAIMED_IDS: u32 = 0x7000_0000;
 const NOBODY: u32 = 65534;
 
+/// The user and the group inside. A build's are numbered 0, and are no more on the host for that.
+pub(crate) fn inside(build: bool) -> (u32, u32) {
+    if build { (0, 0) } else { (UID, GID) }
+}
+
 /// The host user behind the sandbox's.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Identity {
@@ -44,7 +49,7 @@ impl Identity {
     }
 
     /// Maps the sandbox's one user and group in init's namespace.
-    pub fn map(self, init: Pid) -> io::Result<()> {
+    pub fn map(self, init: Pid, build: bool) -> io::Result<()> {
         let (uid, gid) = match self {
             Self::Stranger(id) => (id, id),
             Self::Caller => {
@@ -52,8 +57,9 @@ impl Identity {
                 (geteuid().as_raw(), getegid().as_raw())
             }
         };
-        write(init, "uid_map", &format!("{UID} {uid} 1"))?;
-        write(init, "gid_map", &format!("{GID} {gid} 1"))
+        let (user, group) = inside(build);
+        write(init, "uid_map", &format!("{user} {uid} 1"))?;
+        write(init, "gid_map", &format!("{group} {gid} 1"))
     }
 }
 

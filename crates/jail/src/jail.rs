@@ -70,6 +70,15 @@ pub struct Shell {
 impl Shell {
     /// Starts init.
     pub fn new(plan: &Plan, launcher: &Launcher) -> Result<Self> {
+        Self::start(plan, launcher, false)
+    }
+
+    /// The same for a layout with a `build_root`. The sandbox's one user is then called root.
+    pub fn for_build(plan: &Plan, launcher: &Launcher) -> Result<Self> {
+        Self::start(plan, launcher, true)
+    }
+
+    fn start(plan: &Plan, launcher: &Launcher, build: bool) -> Result<Self> {
         let landlock = Abi::probe();
         // Init is born in its v2 cgroup. Those of v1 are made while it is already at work.
         let mut cgroups = Cgroups::new(&plan.limits);
@@ -81,7 +90,7 @@ impl Shell {
         move_to_another_cpu(pid).step("restore init's CPUs")?;
 
         let identity = Identity::choose(pid).step("read the caller's user map")?;
-        identity.map(pid).map_err(|error| userns::explain(&error))?;
+        identity.map(pid, build).map_err(|error| userns::explain(&error))?;
         // Init sets this up while we work out the layout.
         send(&channel, &steering(&plan.network), &[])?;
         Ok(Self { processes, channel, identity, landlock })

@@ -24,6 +24,9 @@ pub struct Layout {
     pub storage: Option<Storage>,
     /// Whether disk use is watched from outside, so that space must not be claimed in an instant.
     pub metered: bool,
+    /// For a [build](crate::Shell::for_build): a writable folder that becomes the root, with
+    /// `/dev`, `/proc` and `/sys` from the usual one.
+    pub build_root: Option<Grant>,
 }
 
 /// Stacks of layers. A layer is a folder that holds `files`, and `work` for the kernel's use.
@@ -73,6 +76,8 @@ pub enum Node {
     HostFolder(#[serde(with = "any_path")] PathBuf),
     /// A file of the host's, likewise.
     HostFile(#[serde(with = "any_path")] PathBuf),
+    /// A device of the host's, which can be written to and controlled. It goes under `/dev`.
+    Device(#[serde(with = "any_path")] PathBuf),
 }
 
 /// One mount on top of the root.
@@ -85,6 +90,8 @@ pub enum Cover {
     Grant(Grant),
     /// A read-only grant under a private writable layer.
     Cache(Grant),
+    /// A read-only grant, which shows wherever the folder that is already there has nothing.
+    Beneath(Grant),
     /// What is already there, but it cannot be renamed or removed.
     Pin,
     /// What is already there, read-only.
@@ -139,10 +146,13 @@ impl Layout {
 
     pub(crate) fn grants(&self) -> impl Iterator<Item = &Grant> {
         let covers = self.covers.iter().filter_map(|cover| match &cover.what {
-            Cover::Grant(grant) | Cover::Cache(grant) | Cover::Review(grant) => Some(grant),
+            Cover::Grant(grant)
+            | Cover::Cache(grant)
+            | Cover::Review(grant)
+            | Cover::Beneath(grant) => Some(grant),
             _ => None,
         });
-        self.storage.iter().map(|storage| &storage.folder).chain(covers)
+        self.build_root.iter().chain(self.storage.iter().map(|it| &it.folder)).chain(covers)
     }
 }
 

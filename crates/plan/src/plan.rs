@@ -43,6 +43,12 @@ pub struct Plan {
     pub require: BTreeSet<Layer>,
     /// Stored folders that outlast the sandbox.
     pub volumes: Vec<Volume>,
+    /// The container image that takes the place of the host's system folders: a name or an id.
+    #[serde(default)]
+    pub image: Option<String>,
+    /// Where commands start, if not in the image's working directory or else the workspace.
+    #[serde(default)]
+    pub workdir: Option<PathBuf>,
 }
 
 impl Plan {
@@ -63,6 +69,8 @@ impl Plan {
             tracing: false,
             require: BTreeSet::new(),
             volumes: Vec::new(),
+            image: None,
+            workdir: None,
         }
     }
 }

@@ -126,6 +126,9 @@ pub(crate) static KEYS: &[Key] = &[
         "The kind of wall: native (the default), gvisor, microvm or process",
         |d, s| words::choose(s.text()?, TIERS).map(|tier| d.plan.tier = tier),
     ).flag("tier", "TIER"),
+    Key::one("image", Kind::Text, "Run in this container image, which is pulled if it is not stored",
+        |d, s| s.text().map(|name| d.plan.image = Some(name.trim().into())),
+    ).flag("image", "REF"),
     Key::many("require", Kind::Choice(|| names(&layers())),
         "Layers without which the command must not start",
         |d, s| words::choose(s.text()?, &layers()).map(|layer| d.plan.require.extend([layer])),
@@ -204,6 +207,10 @@ pub(crate) static KEYS: &[Key] = &[
     Key::many("", Kind::Text, "Set a variable, or pass on the caller's value", |d, s| d.variable(s))
         .flag("env", "NAME[=VALUE]"),
 
+    Key::one("process.workdir", Kind::Text,
+        "Where commands start (default: the image's WORKDIR, else the workspace)",
+        |d, s| d.path(s).map(|path| d.plan.workdir = Some(path)),
+    ).flag("workdir", "DIR"),
     Key::one("process.tracing", Kind::Switch, "Let processes inside trace each other (strace, gdb)",
         |d, s| s.switch().map(|on| d.plan.tracing = on),
     ).flag("allow-tracing", ""),
@@ -259,6 +266,5 @@ pub(crate) static KEYS: &[Key] = &[
     ),
 
     Key::unavailable("tools"),
-    Key::unavailable("image").flag("image", "REF"),
     Key::unavailable("accel").flag("accel", "ACCEL"),
 ];

@@ -24,6 +24,9 @@ pub enum Error {
     /// The jail failed.
     #[error(transparent)]
     Jail(#[from] bulkhead_jail::Error),
+    /// An image could not be had.
+    #[error(transparent)]
+    Image(#[from] bulkhead_image::Error),
     /// The gateway failed.
     #[error(transparent)]
     Gateway(#[from] bulkhead_gateway::Error),

@@ -45,6 +45,11 @@ impl Home {
         Store::at(self.0.join(Store::FOLDER))
     }
 
+    /// The container images.
+    pub fn images(&self) -> bulkhead_image::Store {
+        bulkhead_image::Store::at(self.0.join(bulkhead_image::Store::FOLDER))
+    }
+
     /// Creates `folder` beneath it, private to the caller.
     pub fn create(&self, folder: &str) -> io::Result<PathBuf> {
         let path = self.0.join(folder);

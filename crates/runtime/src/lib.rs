@@ -22,6 +22,7 @@ mod error;
 mod files;
 mod git;
 mod home;
+pub mod image;
 mod init;
 mod layers;
 mod network;

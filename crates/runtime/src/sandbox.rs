@@ -18,6 +18,7 @@ use crate::audit::Audit;
 use crate::command::Command;
 use crate::error::{Error, Result, Step};
 use crate::files::{self, Survey};
+use crate::image::Root;
 use crate::init::Init;
 use crate::layers;
 use crate::network::Network;
@@ -37,6 +38,8 @@ pub struct Options {
     pub launcher: Launcher,
     /// Where the vault and the audit logs are, if not at [`Home::find`].
     pub home: Option<Home>,
+    /// For a build: the writable root.
+    pub(crate) draft: Option<Root>,
 }
 
 /// A running sandbox. Dropping it kills all that runs inside.
@@ -54,6 +57,8 @@ pub struct Sandbox {
     born: Instant,
     jobs: u32,
     counted: Counters,
+    /// Keeps its image from being collected.
+    _image: Option<Root>,
 }
 
 impl Sandbox {
@@ -74,12 +79,16 @@ impl Sandbox {
         if !plan.volumes.is_empty() {
             return Err(Error::Refused("volumes are not implemented".into()));
         }
+        let image = Root::of(plan, options)?;
         let born = Instant::now();
-        let shell = Shell::new(plan, &options.launcher)?;
+        let shell = match options.draft {
+            None => Shell::new(plan, &options.launcher)?,
+            Some(_) => Shell::for_build(plan, &options.launcher)?,
+        };
         let home = options.home.clone().or_else(Home::find);
         let sockets_guarded = shell.landlock().is_some_and(|abi| abi.guards_sockets());
         let Survey { mut view, folder, writable } =
-            files::survey(plan, home.as_ref(), sockets_guarded)?;
+            files::survey(plan, home.as_ref(), sockets_guarded, image.clone())?;
         let (network, prompter) = Network::prepare(plan, home.as_ref(), &mut view)?;
 
         let name = plan.name.clone().map_or_else(made_up_name, Ok)?;
@@ -89,6 +98,7 @@ impl Sandbox {
         env.extend(plan.env.clone());
 
         let mut layout = view.into_layout();
+        image.iter().try_for_each(|image| image.furnish(&mut layout))?;
         let agent = match shell.runs_as_stranger() {
             true => AgentRelay::start(&mut layout, made_up_name)?,
             false => None,
@@ -99,7 +109,19 @@ impl Sandbox {
         let watch = Watch::begin(writable);
         let init = Init::new(plan, jail, network, audit, agent)?;
         let (limits, counted) = (plan.limits.clone(), Counters::default());
-        Ok(Self { init, prompter, report, limits, env, folder, watch, born, jobs: 0, counted })
+        Ok(Self {
+            init,
+            prompter,
+            report,
+            limits,
+            env,
+            folder,
+            watch,
+            born,
+            jobs: 0,
+            counted,
+            _image: image,
+        })
     }
 
     /// Its name, as the plan gave it or as it was made up.

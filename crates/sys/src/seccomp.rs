@@ -75,6 +75,41 @@ pub struct Call {
     pub arguments: [u64; 6],
 }
 
+/// Adds a filter under which the calls that change an owner, a user, a group or an extended
+/// attribute do nothing and succeed. Package managers then work where only one user is mapped.
+///
+/// It does not look at the architecture, so it belongs on top of a filter that does. It cannot
+/// let through a call that another filter refuses.
+pub fn feign_ownership_changes() -> Result<()> {
+    use libc::*;
+    const CALLS: &[c_long] = &[
+        #[cfg(target_arch = "x86_64")]
+        SYS_chown,
+        #[cfg(target_arch = "x86_64")]
+        SYS_lchown,
+        SYS_fchown,
+        SYS_fchownat,
+        SYS_setuid,
+        SYS_setreuid,
+        SYS_setresuid,
+        SYS_setgid,
+        SYS_setregid,
+        SYS_setresgid,
+        SYS_setgroups,
+        SYS_capset,
+        SYS_setxattr,
+        SYS_lsetxattr,
+        SYS_fsetxattr,
+    ];
+    let plain = |code: u32, operand| Instruction(code as u16, 0, 0, operand);
+    let mut program = vec![plain(BPF_LD | BPF_W | BPF_ABS, 0)];
+    program.extend((1..=CALLS.len() as u8).rev().zip(CALLS).map(|(to_the_end, call)| {
+        Instruction((BPF_JMP | BPF_JEQ) as u16, to_the_end, 0, *call as u32)
+    }));
+    program.extend([SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO].map(|answer| plain(BPF_RET, answer)));
+    install(&program).map(drop)
+}
+
 /// Readable while a filtered call waits for an answer.
 #[derive(Debug)]
 pub struct Listener(OwnedFd);

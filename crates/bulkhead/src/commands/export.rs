@@ -72,6 +72,7 @@ impl Action for Export {
                 .flags
                 .image
                 .as_deref()
+                .or(resolved.plan.image.as_ref().map(AsRef::as_ref))
                 .map_or(DEFAULT_IMAGE.into(), |own| own.to_string_lossy()),
             gateway_image: self.gateway_image.as_deref(),
             program: &env::current_exe()?,

@@ -61,7 +61,7 @@ impl Action for Learn {
             "learning: EVERY PUBLIC HOST IS OPEN, so the command can send out all that it can read. \
              It gets no secret, and no variable that a policy passes.",
         );
-        let (report, log) = run::supervise(&plan, self.command)?;
+        let (report, log) = run::supervise(&mut plan, None, self.command)?;
         let log = log.ok_or_else(|| Error::new("there is no audit log to learn from"))?;
         let hosts = reached(&log).map_err(|cause| Error::io("read", &log, cause))?;
 

@@ -5,6 +5,7 @@ pub mod check;
 pub mod doctor;
 pub mod export;
 pub mod harden;
+pub mod image;
 pub mod init;
 pub mod learn;
 pub mod policy;

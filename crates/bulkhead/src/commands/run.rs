@@ -7,11 +7,12 @@ use std::process::ExitCode;
 use bulkhead_plan::network::Unlisted;
 use bulkhead_plan::report::{Exit, Report};
 use bulkhead_plan::{Plan, Tier};
+use bulkhead_runtime::image::Image;
 use bulkhead_runtime::{Command, Sandbox};
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::Action;
+use super::{Action, image};
 use crate::error::Error;
 use crate::flags::PlanFlags;
 use crate::out_file::OutFile;
@@ -29,8 +30,11 @@ pub struct Run {
     /// Hold a connection to an unlisted host, and ask on the terminal
     #[arg(long)]
     ask: bool,
-    /// The command and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    /// Run this in place of the image's entry point; '' runs the command alone
+    #[arg(long, value_name = "PROGRAM")]
+    entrypoint: Option<OsString>,
+    /// The command and its arguments [default: the image's]
+    #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
@@ -46,7 +50,7 @@ impl Action for Run {
                 if self.ask {
                     plan.network.unlisted = Unlisted::Ask;
                 }
-                match supervise(&plan, self.command) {
+                match supervise(&mut plan, self.entrypoint, self.command) {
                     Ok((report, _)) => report,
                     Err(error) => failure(plan.name.as_deref(), plan.tier, &error),
                 }
@@ -61,11 +65,18 @@ impl Action for Run {
 }
 
 /// Runs a command in a sandbox of its own. Returns the report, and the path of the audit log.
-pub fn supervise(plan: &Plan, argv: Vec<OsString>) -> Result<(Report, Option<PathBuf>), Error> {
+pub fn supervise(
+    plan: &mut Plan,
+    entrypoint: Option<OsString>,
+    command: Vec<OsString>,
+) -> Result<(Report, Option<PathBuf>), Error> {
+    let image = image::settle(plan)?;
+    let argv = words(image.as_ref(), entrypoint, command);
+    if argv.is_empty() {
+        return Err(Error::new("a command is needed: bulkhead run [FLAGS] -- COMMAND"));
+    }
     let mut sandbox = Sandbox::start(plan)?;
-    // The gateway needs descriptors for each connection. The sandbox keeps the caller's limit.
-    let most = getrlimit(Resource::Nofile).maximum;
-    _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    raise_descriptor_limit();
 
     let log = sandbox.audit_log().map(PathBuf::from);
     let told = sandbox.notes().len();
@@ -74,6 +85,28 @@ pub fn supervise(plan: &Plan, argv: Vec<OsString>) -> Result<(Report, Option<Pat
     let report = sandbox.finish_before_exit()?;
     report.notes[told..].iter().cloned().chain(summarise(&report)).for_each(output::say);
     Ok((report, log))
+}
+
+/// Docker's rule: a command replaces the image's, and either follows the entry point. Another
+/// entry point drops the image's command too.
+fn words(
+    image: Option<&Image>,
+    entrypoint: Option<OsString>,
+    command: Vec<OsString>,
+) -> Vec<OsString> {
+    let Some(settings) = image.map(Image::settings).filter(|_| entrypoint.is_none()) else {
+        return entrypoint.into_iter().filter(|it| !it.is_empty()).chain(command).collect();
+    };
+    let default = settings.cmd.iter().filter(|_| command.is_empty());
+    let own = settings.entrypoint.iter().skip_while(|word| word.is_empty()).chain(default);
+    own.map(OsString::from).chain(command.iter().cloned()).collect()
+}
+
+/// The gateway needs descriptors for each connection. A sandbox that has started keeps the
+/// caller's limit.
+pub fn raise_descriptor_limit() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 }
 
 fn failure(name: Option<&str>, tier: Tier, error: &Error) -> Report {

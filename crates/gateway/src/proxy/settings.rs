@@ -66,7 +66,7 @@ impl Proxies {
         self.for_host(grant.host(), grant.port()).filter(|_| !is_local)
     }
 
-    fn for_host(&self, host: &Host, port: u16) -> Option<&Proxy> {
+    pub fn for_host(&self, host: &Host, port: u16) -> Option<&Proxy> {
         let proxy = if port == 80 { &self.for_port_80 } else { &self.for_the_rest };
         proxy.as_ref().filter(|_| !self.exceptions.iter().any(|rule| rule.denies(host, port)))
     }

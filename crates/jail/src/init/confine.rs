@@ -30,22 +30,33 @@ impl Wall {
 
 /// Returns the listener on which the calls that init answers arrive.
 pub(super) fn confine(wall: Wall, setup: &Setup) -> Result<Option<Listener>> {
-    drop_capabilities().step("drop capabilities")?;
+    // A build's root may write to its own read-only files, as it could after a `chmod`. The
+    // capability reaches no other user's, since no other is mapped.
+    let build = setup.layout.build_root.is_some();
+    let kept = if build { CapabilitySet::DAC_OVERRIDE } else { CapabilitySet::empty() };
+    drop_capabilities(kept).step("drop capabilities")?;
     set_no_new_privs(true).step("set no_new_privs")?;
     wall.0.map(Ruleset::enforce).transpose().step("enforce Landlock")?;
-    super::calls::install(filter(setup.tracing, setup.root_caller), &setup.layout)
-        .step("install the seccomp filter")
+    // Packages hold set-id files. A build writes only to its root, and those bits are not saved.
+    let listener =
+        super::calls::install(filter(setup.tracing, setup.root_caller && !build), &setup.layout)
+            .step("install the seccomp filter")?;
+    if build {
+        bulkhead_sys::seccomp::feign_ownership_changes()
+            .step("install the build's seccomp filter")?;
+    }
+    Ok(listener)
 }
 
 /// The ambient set is empty in a new user namespace, and cannot outgrow the permitted set.
-fn drop_capabilities() -> rustix::io::Result<()> {
-    for bit in 0..u64::BITS {
+fn drop_capabilities(kept: CapabilitySet) -> rustix::io::Result<()> {
+    for bit in (0..u64::BITS).filter(|bit| kept.bits() & 1 << bit == 0) {
         match remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
             // Past the last capability that this kernel has.
             Err(Errno::INVAL) if bit > 0 => break,
             dropped => dropped?,
         }
     }
-    let none = CapabilitySet::empty();
-    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+    let inheritable = CapabilitySet::empty();
+    set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })
 }

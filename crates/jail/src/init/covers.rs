@@ -14,6 +14,7 @@ use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, move_mount};
 
 use super::confine::Wall;
+use super::image::{spare_folder, underlay};
 use super::root::{EMPTY, inside, make_folder, new_filesystem, open_path, write_file};
 use super::storage::{self, Stacks};
 use crate::error::{Result, Step};
@@ -87,9 +88,13 @@ impl<'a> Coverer<'a> {
                 Ok(())
             }
             Cover::Scratch(mode) => {
-                let folder = self.make(at, FileType::Directory, *mode)?;
-                self.wall.allow(Allow::Change, &folder)?;
-                attach(&copy_tree(&folder)?, &folder)
+                let point = self.make(at, FileType::Directory, *mode)?;
+                // The mount point may be an image's folder, and not the tmpfs's.
+                let foreign = fstat(&point)?.st_dev != self.root_device;
+                let spare = foreign.then(|| spare_folder(index, *mode)).transpose()?;
+                let folder = spare.as_ref().unwrap_or(&point);
+                self.wall.allow(Allow::Change, folder)?;
+                attach(&copy_tree(folder)?, &point)
             }
             Cover::Grant(grant) => {
                 let tree = trees.next().ok_or(Errno::BADF)?;
@@ -108,6 +113,7 @@ impl<'a> Coverer<'a> {
                 attach(&tree, &self.make(at, FileType::Directory, 0o755)?)?;
                 Ok(self.wall.allow(Allow::Change, &tree)?)
             }
+            Cover::Beneath(_) => underlay(trees.next().ok_or(Errno::BADF)?, &self.find(at)?, index),
             Cover::Pin => self.find(at).and_then(|target| attach(&copy_tree(&target)?, &target)),
             Cover::Freeze => self.find(at).and_then(|target| attach_read_only(&target, &target)),
             Cover::EmptyFolder => attach_read_only(&open_path(EMPTY)?, &self.find(at)?),

@@ -5,6 +5,7 @@ mod calls;
 mod command;
 mod confine;
 mod covers;
+mod image;
 mod renames;
 mod root;
 mod serve;
@@ -29,7 +30,7 @@ use crate::channel::{Channel, borrow_all};
 use crate::error::{Error, Result, Step};
 use crate::layout::HOSTNAME;
 use crate::message::{Handles, Notice, Setup};
-use crate::{GID, UID, grant, net};
+use crate::{grant, identity, net};
 
 /// Starts in new user, PID and mount namespaces, with `channel` as its only descriptor.
 ///
@@ -70,7 +71,8 @@ fn build(channel: &Channel) -> Result<Server<'_>> {
     } else {
         trees = grant::open_all(&setup.layout, None)?;
     }
-    let (uid, gid) = (Uid::from_raw(UID), Gid::from_raw(GID));
+    let (uid, gid) = identity::inside(setup.layout.build_root.is_some());
+    let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
     set_thread_res_gid(gid, gid, gid).step("change group")?;
     set_thread_res_uid(uid, uid, uid).step("change user")?;
     // This closes our memory, descriptors and binary to commands, though they are the same user.

@@ -21,6 +21,7 @@ use rustix::process::{chdir, fchdir, pivot_root, umask};
 
 use super::confine::Wall;
 use super::covers::Coverer;
+use super::image::BuildRoot;
 use crate::error::{Error, Result, Step};
 use crate::grant::restrict;
 use crate::layout::{Layout, Node, Placed};
@@ -79,21 +80,39 @@ impl Root {
         mount_proc(wall)?;
         set_read_only(&root, false).step("reopen the root")?;
         mount_dev(wall).step("set up /dev")?;
+        for Placed { at, what } in &layout.root {
+            if let Node::Device(source) = what {
+                mount_bind(source, inside(at)).step(format_args!("add {}", at.display()))?;
+            }
+        }
         Ok(Self { root, callers_umask })
     }
 
-    pub fn cover_and_enter(self, layout: &Layout, trees: Vec<OwnedFd>, wall: &Wall) -> Result<()> {
+    pub fn cover_and_enter(
+        self,
+        layout: &Layout,
+        mut trees: Vec<OwnedFd>,
+        wall: &Wall,
+    ) -> Result<()> {
         let Self { root, callers_umask } = self;
-        Coverer::new(&root, wall).step("examine the root")?.cover_all(layout, trees)?;
+        let build = layout.build_root.as_ref().map(|_| BuildRoot::new(trees.remove(0), wall));
+        let build = build.transpose().step("mount the image")?;
+        let covered = build.as_ref().map_or(&root, |build| &build.tree);
+        Coverer::new(covered, wall).step("examine the root")?.cover_all(layout, trees)?;
         set_read_only(&root, true).step("make the root read-only")?;
         wall.allow(Allow::Read, &root).step("add a Landlock rule for the root")?;
 
-        // The old root ends up stacked on the new one, and is then dropped with all beneath it.
-        pivot_root(".", ".").step("switch roots")?;
-        unmount(".", UnmountFlags::DETACH).and(chdir("/")).step("drop the host's root")?;
+        switch_roots()?;
         umask(callers_umask);
-        Ok(())
+        build.map_or(Ok(()), BuildRoot::enter)
     }
+}
+
+/// Makes the working directory the root. The old one ends up stacked on it, and is then dropped
+/// with all beneath it.
+pub(super) fn switch_roots() -> Result<()> {
+    pivot_root(".", ".").step("switch roots")?;
+    unmount(".", UnmountFlags::DETACH).and(chdir("/")).step("drop the old root")
 }
 
 /// A new filesystem, not yet attached anywhere.
@@ -119,7 +138,7 @@ fn new_root(bytes: u64) -> rustix::io::Result<OwnedFd> {
     fchdir(&root).map(|()| root)
 }
 
-fn set_read_only(root: &OwnedFd, on: bool) -> rustix::io::Result<()> {
+pub(super) fn set_read_only(root: &OwnedFd, on: bool) -> rustix::io::Result<()> {
     let (flag, none) = (Attr::MOUNT_ATTR_RDONLY, Attr::empty());
     let (set, clear) = if on { (flag, none) } else { (none, flag) };
     Change { set, clear, recursive: false, idmap: None }.apply(root.as_fd())
@@ -135,6 +154,8 @@ fn place(Placed { at, what }: &Placed<Node>) -> std::io::Result<()> {
             make_folder(at).and_then(|()| mount_bind_recursive(source, at))?
         }
         Node::HostFile(source) => make_file(at).and_then(|()| mount_bind(source, at))?,
+        // It is mounted once the rest has lost its devices.
+        Node::Device(_) => make_file(at)?,
     }
     Ok(())
 }

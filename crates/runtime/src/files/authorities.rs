@@ -1,5 +1,6 @@
 //! Makes the programs inside trust further certificate authorities.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
@@ -60,20 +61,30 @@ pub fn read_authorities(files: &[PathBuf]) -> Result<Vec<CertificateDer<'static>
     Ok(all)
 }
 
-/// Adds `added` to the host's roots, everywhere that programs look for them.
+/// Adds `added` to the host's or the image's roots, everywhere that programs look for them.
 pub fn trust(view: &mut View, added: &[CertificateDer<'_>]) {
+    let image = view.image.clone();
     if added.is_empty() {
         // A company's own root is in the system's bundle, and these point programs at that.
-        for name in VARIABLES {
+        for name in VARIABLES.into_iter().filter(|_| image.is_none()) {
             if let Some(path) = paths::from_variable(name).filter(|path| is_system_bundle(path)) {
                 view.set(name, path);
             }
         }
         return;
     }
-    let system = SYSTEM_BUNDLES.into_iter().find_map(paths::real);
-    let mut bundle =
-        system.as_ref().and_then(|it| paths::read(it, MAX_BYTES).ok()).unwrap_or_default();
+    let real =
+        |path: PathBuf| image.as_ref().map_or_else(|| paths::real(&path), |it| it.real(&path));
+    let read = |path: &PathBuf| match &image {
+        Some(image) => image.read(path, MAX_BYTES),
+        None => paths::read(path, MAX_BYTES).ok(),
+    };
+    let replace = |view: &mut View, path: &Path, contents: Vec<u8>| match image {
+        Some(_) => view.add_file(path, contents),
+        None => view.protect(path, &stand_in(contents)),
+    };
+    let system = SYSTEM_BUNDLES.map(PathBuf::from).into_iter().find_map(real);
+    let mut bundle = system.as_ref().and_then(read).unwrap_or_default();
     let pem: String = added.iter().map(|certificate| to_pem(certificate)).collect();
     bundle.extend(b"\n".iter().chain(pem.as_bytes()));
 
@@ -81,14 +92,14 @@ pub fn trust(view: &mut View, added: &[CertificateDer<'_>]) {
     let path = view.env.get("PATH").cloned().unwrap_or_default();
     let stores =
         std::env::split_paths(&path).map(beside_java).chain(JAVA_STORES.map(PathBuf::from));
-    let stores: Vec<_> = stores.filter_map(paths::real).collect();
+    let stores: BTreeSet<_> = stores.filter_map(real).collect();
     if !stores.is_empty() {
-        let store =
-            stand_in(java_store(CertificateDer::pem_slice_iter(&bundle).flatten().collect()));
-        stores.iter().for_each(|path| view.protect(path, &store));
+        let store = java_store(CertificateDer::pem_slice_iter(&bundle).flatten().collect());
+        stores.iter().for_each(|path| replace(view, path, store.clone()));
     }
-    if let Some(system) = system {
-        view.protect(&system, &stand_in(bundle.clone()));
+    // Slim images have none.
+    if let Some(system) = system.or_else(|| image.as_ref().map(|_| SYSTEM_BUNDLES[0].into())) {
+        replace(view, &system, bundle.clone());
     }
     let listed: Vec<_> = added.iter().map(|der| format!("\"{}\"", STANDARD.encode(der))).collect();
     let policy = format!("{{\"CACertificates\": [{}]}}\n", listed.join(", "));

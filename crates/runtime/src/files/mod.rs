@@ -16,6 +16,7 @@ use bulkhead_plan::Plan;
 pub use self::authorities::{SYSTEM_BUNDLES, read_authorities, trust};
 pub use self::view::View;
 use crate::error::Result;
+use crate::image::{Root, start_folder};
 use crate::{Home, git, paths};
 
 /// What [`survey`] found.
@@ -28,10 +29,16 @@ pub struct Survey {
 }
 
 /// `sockets_guarded` says that the kernel itself keeps the sandbox from the host's Unix sockets.
-pub fn survey(plan: &Plan, state: Option<&Home>, sockets_guarded: bool) -> Result<Survey> {
+pub fn survey(
+    plan: &Plan,
+    state: Option<&Home>,
+    sockets_guarded: bool,
+    image: Option<Root>,
+) -> Result<Survey> {
     let callers_home = paths::from_variable("HOME").and_then(paths::real);
     let callers_home = callers_home.as_deref();
     let mut view = View::new(plan.limits.tmpfs_bytes());
+    view.image = image;
 
     let workspace = grants::add(&mut view, plan, callers_home)?;
     let repository = workspace.as_ref().and_then(|it| git::share(&mut view, &it.path, it.access));
@@ -50,6 +57,7 @@ pub fn survey(plan: &Plan, state: Option<&Home>, sockets_guarded: bool) -> Resul
         Some(workspace) => here(&workspace).filter(|it| view.shows(it)).unwrap_or(workspace),
         None => view.home().to_owned(),
     };
+    let folder = start_folder(&mut view, plan).unwrap_or(folder);
     Ok(Survey { view, folder, writable })
 }
 

@@ -11,7 +11,7 @@ use bulkhead_plan::{Access, Plan, Profile};
 use super::{View, is_folder};
 use crate::paths;
 
-const STANDARD_PATH: [&str; 6] =
+pub(super) const STANDARD_PATH: [&str; 6] =
     ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 /// Folders that hold a version manager and all its versions, and the variable that names each.
 const MANAGERS: [(&str, &str); 9] = [
@@ -60,6 +60,9 @@ struct Lender<'a> {
 
 /// Sets `PATH` to those of the caller's entries that exist inside, and then the standard ones.
 pub fn add(view: &mut View, plan: &Plan, callers_home: Option<&Path>) {
+    if view.image.is_some() {
+        return;
+    }
     // A writable layer is the dearest mount of a start, so it is for runs that may add to a cache.
     let builds = || plan.workspace.as_ref().is_some_and(|it| it.path.join("Cargo.toml").exists());
     let adds = plan.profile == Profile::Dev || plan.network.reaches_out() || builds();

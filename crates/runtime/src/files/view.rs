@@ -9,8 +9,10 @@ use std::path::{Path, PathBuf};
 use bulkhead_jail::layout::{Cover, Grant, Layout, Node};
 use bulkhead_plan::Access;
 
+use crate::image::Root;
+
 const HOME: &str = "/home/user";
-/// For when the host's `/home` is granted, and there is no room in it for ours.
+/// For when the host's `/home` is granted, or an image has files in that folder.
 const SPARE_HOME: &str = "/run/home";
 /// A stand-in is blank lines up to this length, and costs no memory beyond it.
 const BLANK_BYTES: u64 = 64 << 10;
@@ -33,6 +35,8 @@ pub struct View {
     pub env: BTreeMap<String, OsString>,
     /// What the user should be told before the command starts.
     pub warnings: Vec<String>,
+    /// What takes the place of the host's system folders.
+    pub image: Option<Root>,
 }
 
 impl View {
@@ -41,7 +45,7 @@ impl View {
         layout.scratch_bytes = scratch_bytes;
         let folders = ["/".into(), "/dev".into()].into();
         let (covers, shown, env, warnings) = Default::default();
-        Self { layout, folders, covers, shown, env, warnings }
+        Self { layout, folders, covers, shown, env, warnings, image: None }
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
@@ -106,7 +110,8 @@ impl View {
 
     /// The sandbox's home.
     pub fn home(&self) -> &'static Path {
-        let crowded = self.holder(Path::new("/home")).is_some();
+        let crowded = self.holder(Path::new("/home")).is_some()
+            || self.image.as_ref().is_some_and(|image| image.has_home);
         Path::new(if crowded { SPARE_HOME } else { HOME })
     }
 
