@@ -24,4 +24,7 @@ fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     fs::write(out.join("filters.rs"), format!("[{}]", filters.join(",\n")))
         .expect("OUT_DIR is writable");
+    let nesting = table::NESTING.split_whitespace().map(|call| arch.number_of(call).expect(call));
+    fs::write(out.join("nesting.rs"), format!("{:?}", nesting.collect::<Vec<_>>()))
+        .expect("OUT_DIR is writable");
 }

@@ -22,6 +22,7 @@ const COMMANDS: &[Entry] = &[
     Entry::of::<commands::init::Init>("init"),
     Entry::of::<commands::trust::Trust>("trust"),
     Entry::of::<commands::doctor::Doctor>("doctor"),
+    Entry::of::<commands::setup::Setup>("setup"),
     Entry::of::<commands::policy::Policy>("policy"),
     Entry::of::<commands::secret::Secret>("secret"),
     Entry::of::<commands::why::Why>("why"),

@@ -23,6 +23,7 @@ pub fn text(resolved: &Resolved) -> String {
     };
     add("name", each(&plan.name));
     add("tier", each([plan.tier.name()]));
+    add("min tier", each(plan.min_tier.map(|tier| tier.name())));
     add("profile", each([word(plan.profile)]));
     add("image", each(&plan.image));
     add("workdir", each(plan.workdir.iter().map(|path| path.display())));

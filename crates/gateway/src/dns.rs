@@ -4,9 +4,9 @@ use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddrV4};
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use bulkhead_plan::endpoint::RESOLVER;
 use bulkhead_plan::event::{Decision, Event, Kind, Reason};
 use bulkhead_plan::host::{Host, HostName};
+use bulkhead_plan::packet::dns_answer;
 use hickory_proto::op::{Header, Message, MessageType, Metadata, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{DNSClass, RData, Record, RecordType};
 use hickory_proto::serialize::binary::{BinDecodable, BinDecoder};
@@ -35,26 +35,9 @@ pub fn serve_datagram(
     let sender = sender.and_then(|sender| SocketAddrV4::try_from(sender).ok());
     if let (Some(sender), Some(answer)) = (sender, answer(shared, &query[..length])) {
         // A lost answer is asked for again.
-        let _ = net::sendto(answers, &packet(sender, &answer), SendFlags::empty(), &sender);
+        let _ = net::sendto(answers, &dns_answer(sender, &answer), SendFlags::empty(), &sender);
     }
     Ok(())
-}
-
-/// Wraps an answer in IP and UDP headers. The kernel fills in the IP length and checksum, and a
-/// UDP checksum of zero means none.
-fn packet(to: SocketAddrV4, answer: &[u8]) -> Vec<u8> {
-    let udp_length = 8 + answer.len() as u16;
-    let parts = [
-        &[0x45, 0, 0, 0, 0, 0, 0, 0, 64, 17, 0, 0][..],
-        &RESOLVER.octets(),
-        &to.ip().octets(),
-        &53_u16.to_be_bytes(),
-        &to.port().to_be_bytes(),
-        &udp_length.to_be_bytes(),
-        &[0, 0],
-        answer,
-    ];
-    parts.concat()
 }
 
 /// Answers queries over TCP until the client is done.

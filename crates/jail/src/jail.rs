@@ -9,6 +9,7 @@ use bulkhead_plan::{Network, Plan};
 use bulkhead_sys::fork::Child;
 use bulkhead_sys::landlock::Abi;
 use bulkhead_sys::spawn::remove_folders_after;
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, pidfd_send_signal, waitid};
@@ -115,6 +116,7 @@ impl Shell {
     /// Has init build the jail. The first notice says whether it could.
     pub fn furnish(self, plan: &Plan, mut layout: Layout) -> Result<Jail> {
         let Self { mut processes, channel, identity, landlock } = self;
+        let landlock = landlock.filter(|_| !layout.monitor.as_ref().is_some_and(|it| it.nests));
         if plan.limits.reveal {
             processes.cgroups.make_v1()?;
             processes.cgroups.reveal(&mut layout);
@@ -141,6 +143,14 @@ impl Shell {
         }
         send(&channel, &handles, &borrow_all(&fds))?;
         processes.cgroups.sweep();
+        let has_guest = setup.layout.monitor.is_some();
+        if has_guest {
+            // A boot runs none of the sandbox's code, and counts against neither quota nor time.
+            processes.cgroups.lift_quota();
+            let mut booted = [PollFd::new(&channel, PollFlags::IN)];
+            retry_on_intr(|| poll(&mut booted, None)).step("wait for the guest")?;
+            processes.cgroups.restore_quota()?;
+        }
 
         let now = Instant::now();
         let deadline = plan.limits.timeout.and_then(|timeout| now.checked_add(timeout));
@@ -148,7 +158,15 @@ impl Shell {
         chores.extend(
             deadline.into_iter().flat_map(|at| [(at, Chore::LiftQuota), (at + GRACE, Chore::Kill)]),
         );
-        Ok(Jail { processes, channel, identity, landlock, chores, lender })
+        Ok(Jail {
+            processes,
+            channel,
+            identity,
+            landlock,
+            chores,
+            lender,
+            in_guest: has_guest.then_some((0, 0)),
+        })
     }
 }
 
@@ -191,6 +209,8 @@ pub struct Jail {
     chores: Vec<(Instant, Chore)>,
     /// Dropping it waits for its children, so that is left for a quiet moment.
     lender: Option<Lender>,
+    /// With a guest: its latest [`Notice::Counted`].
+    in_guest: Option<(u64, u64)>,
 }
 
 impl Jail {
@@ -277,6 +297,16 @@ impl Jail {
     pub fn receive(&mut self) -> Result<(Notice, Vec<OwnedFd>)> {
         self.lender = None;
         match self.channel.receive() {
+            Ok((notice @ Notice::Counted(killed, refused), fds)) => {
+                self.in_guest = Some((killed, refused));
+                Ok((notice, fds))
+            }
+            // The kernel has killed the monitor, and the whole guest with it.
+            Ok((Notice::Failed(_), _))
+                if self.in_guest.is_some() && self.processes.cgroups.counters().oom_kills > 0 =>
+            {
+                Err(Error::InitLost)
+            }
             Ok((Notice::Failed(why), _)) => Err(Error::Init(why)),
             Ok((Notice::NoNamespaces(errno), _)) => {
                 Err(userns::explain(&io::Error::from_raw_os_error(errno)))
@@ -301,7 +331,16 @@ impl Jail {
 
     /// What the cgroups have counted.
     pub fn counters(&self) -> Counters {
-        self.processes.cgroups.counters()
+        let (mut counters, (killed, refused)) =
+            (self.processes.cgroups.counters(), self.in_guest.unwrap_or_default());
+        counters.oom_kills = counters.oom_kills.saturating_add(killed);
+        counters.refused_forks = counters.refused_forks.saturating_add(refused);
+        counters
+    }
+
+    /// Has a virtual machine's memory written to `file`. [`Notice::MemorySaved`] follows.
+    pub fn save_memory(&self, file: BorrowedFd<'_>) -> Result<()> {
+        send(&self.channel, &Request::SaveMemory, &[file])
     }
 
     /// For a process that is about to exit, after [`Notice::Down`]: does not wait for the kernel

@@ -14,6 +14,8 @@ pub const HOSTNAME: &str = "sandbox";
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Layout {
+    /// What gives the sandbox a kernel of its own.
+    pub monitor: Option<crate::monitor::Monitor>,
     /// The size of the one tmpfs behind the root and every [`Cover::Scratch`].
     pub scratch_bytes: u64,
     /// The read-only root, parents first.

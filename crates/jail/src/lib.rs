@@ -14,6 +14,7 @@ mod jail;
 mod launcher;
 pub mod layout;
 mod message;
+pub mod monitor;
 pub mod net;
 pub mod processes;
 pub mod seccomp;

@@ -28,7 +28,8 @@ pub(crate) struct Handles {
 
 /// Every later message to init.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Request {
+#[non_exhaustive]
+pub enum Request {
     /// Answered by [`Notice::Terminal`].
     OpenTerminal,
     /// With it: the terminal if the job has one, then one pipe for each [`Stream::Pipe`].
@@ -41,6 +42,8 @@ pub(crate) enum Request {
     OpenRoot,
     /// Stop every process, or continue them. For hosts that give no freezer.
     Suspend(bool),
+    /// With it: a file for a virtual machine's memory. Answered by [`Notice::MemorySaved`].
+    SaveMemory,
 }
 
 /// A command for init to start.
@@ -134,6 +137,10 @@ pub enum Notice {
     Root,
     /// What a tracked job used. Its end follows.
     Used(u32, Totals),
+    /// How many processes a guest's own cgroup has killed for memory, and forks it has refused.
+    Counted(u64, u64),
+    /// The machine runs on either way.
+    MemorySaved(Result<(), String>),
 }
 
 /// How a job ended.

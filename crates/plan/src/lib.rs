@@ -8,13 +8,16 @@ pub mod event;
 pub mod host;
 pub mod limits;
 pub mod network;
+pub mod packet;
 mod plan;
 pub mod report;
 pub mod request;
 pub mod secret;
 pub mod text;
+mod wall;
 
 pub use limits::Limits;
 pub use network::Network;
 pub use plan::{Access, Mount, Plan, Profile, Tier, Volume, Workspace, WorkspaceMode, check_name};
 pub use report::{Layer, Report};
+pub use wall::{Accel, Hypervisor};

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Layer, Limits, Network};
+use crate::{Accel, Hypervisor, Layer, Limits, Network};
 
 /// What one sandbox is granted. Paths are absolute; a tier checks them against the host.
 ///
@@ -18,6 +18,15 @@ pub struct Plan {
     pub name: Option<String>,
     /// The kind of wall.
     pub tier: Tier,
+    /// The weakest tier on which it may run.
+    #[serde(default)]
+    pub min_tier: Option<Tier>,
+    /// How a guest's code is run, if not in its tier's default way.
+    #[serde(default)]
+    pub accel: Option<Accel>,
+    /// What runs the `microvm` tier's machine.
+    #[serde(default)]
+    pub monitor: Hypervisor,
     /// Where the default limits came from.
     pub profile: Profile,
     /// The project folder, at its host path. Without one, commands start in the empty home.
@@ -57,6 +66,9 @@ impl Plan {
         Self {
             name: None,
             tier: Tier::Native,
+            min_tier: None,
+            accel: None,
+            monitor: Hypervisor::Qemu,
             profile,
             workspace: None,
             mounts: Vec::new(),

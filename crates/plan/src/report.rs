@@ -29,6 +29,9 @@ pub struct Report {
     pub review: Vec<PathBuf>,
     /// What Bulkhead had to say about the run, one line each.
     pub notes: Vec<String>,
+    /// Where the chosen tier is weaker than its name suggests, one line each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub caveats: Vec<String>,
 }
 
 impl Report {
@@ -44,6 +47,7 @@ impl Report {
             denied: Vec::new(),
             review: Vec::new(),
             notes: Vec::new(),
+            caveats: Vec::new(),
         }
     }
 }

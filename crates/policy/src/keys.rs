@@ -1,6 +1,6 @@
 //! Every key and flag, in the one table that the parser, the command line and the schema read.
 
-use bulkhead_plan::{Layer, Profile, Tier, WorkspaceMode};
+use bulkhead_plan::{Accel, Hypervisor, Layer, Profile, Tier, WorkspaceMode};
 
 use crate::draft::{Draft, Setting};
 use crate::{hide, network, paths, requests, secrets, units, words};
@@ -95,6 +95,11 @@ const TIERS: &[(&str, Tier)] = &[
     ("process", Tier::Process),
 ];
 
+const ACCELS: &[(&str, Accel)] = &[("kvm", Accel::Kvm), ("tcg", Accel::Tcg)];
+
+const MONITORS: &[(&str, Hypervisor)] =
+    &[("qemu", Hypervisor::Qemu), ("firecracker", Hypervisor::Firecracker)];
+
 const MODES: &[(&str, Option<WorkspaceMode>)] = &[
     ("rw", Some(WorkspaceMode::ReadWrite)),
     ("ro", Some(WorkspaceMode::ReadOnly)),
@@ -126,6 +131,18 @@ pub(crate) static KEYS: &[Key] = &[
         "The kind of wall: native (the default), gvisor, microvm or process",
         |d, s| words::choose(s.text()?, TIERS).map(|tier| d.plan.tier = tier),
     ).flag("tier", "TIER"),
+    Key::one("min_tier", Kind::Choice(|| names(TIERS)),
+        "The weakest tier on which the command may start",
+        |d, s| words::choose(s.text()?, TIERS).map(|tier| d.plan.min_tier = Some(tier)),
+    ),
+    Key::one("accel", Kind::Choice(|| names(ACCELS)),
+        "How a microVM runs: kvm (the default), or tcg, which is slow and no security boundary",
+        |d, s| words::choose(s.text()?, ACCELS).map(|accel| d.plan.accel = Some(accel)),
+    ).flag("accel", "ACCEL"),
+    Key::one("monitor", Kind::Choice(|| names(MONITORS)),
+        "What runs a microVM: qemu (the default), or firecracker, which is unverified",
+        |d, s| words::choose(s.text()?, MONITORS).map(|monitor| d.plan.monitor = monitor),
+    ).flag("monitor", "MONITOR"),
     Key::one("image", Kind::Text, "Run in this container image, which is pulled if it is not stored",
         |d, s| s.text().map(|name| d.plan.image = Some(name.trim().into())),
     ).flag("image", "REF"),
@@ -266,5 +283,4 @@ pub(crate) static KEYS: &[Key] = &[
     ),
 
     Key::unavailable("tools"),
-    Key::unavailable("accel").flag("accel", "ACCEL"),
 ];

@@ -147,9 +147,7 @@ fn contradictions() {
 
 #[test]
 fn what_is_not_implemented_is_refused_by_name() {
-    for (file, flags, name) in [("[tools]", "", "`tools`"), ("", "accel=kvm", "--accel")] {
-        refused(file, flags, &format!("{name}: this version of Bulkhead does not implement it"));
-    }
+    refused("[tools]", "", "`tools`: this version of Bulkhead does not implement it");
 }
 
 #[test]

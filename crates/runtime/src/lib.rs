@@ -32,10 +32,18 @@ pub mod rules;
 mod sandbox;
 mod secret_sources;
 mod ssh_agent;
+pub mod tier;
 mod watch;
 
-pub use bulkhead_jail::{Launcher, launch_if_asked};
+pub use bulkhead_jail::Launcher;
 pub use command::{Command, Stdio};
 pub use error::Error;
 pub use home::Home;
 pub use sandbox::{Options, Sandbox};
+
+/// Call this first in `main`. In a copy of the program that was started to launch a sandbox, or to
+/// serve a guest, it does that and never returns.
+pub fn launch_if_asked() {
+    bulkhead_jail::launch_if_asked();
+    bulkhead_tiers::serve_if_asked();
+}

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use bulkhead_jail::{Counters, Ending, Jail, Launcher, Shell};
 use bulkhead_plan::report::{Exit, Report};
-use bulkhead_plan::{Limits, Plan, Tier};
+use bulkhead_plan::{Limits, Plan};
 use rustix::process::Signal;
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -25,6 +25,7 @@ use crate::network::Network;
 use crate::outcome::{Outcome, TRACING_NOTE};
 use crate::rules::{self, Change, Rules};
 use crate::ssh_agent::AgentRelay;
+use crate::tier::{self, Purpose, Wall};
 use crate::watch::Watch;
 
 /// A run this long is searched in depth for files that the host runs, whatever else it shows.
@@ -70,23 +71,19 @@ impl Sandbox {
     /// The same, with options. Init finishes its work while the first command is sent, so a
     /// failure of its last steps is that command's error, and the command does not run.
     pub fn start_with(plan: &Plan, options: &Options) -> Result<Self> {
-        if plan.tier != Tier::Native {
-            return Err(Error::Refused(format!(
-                "the {} tier is not implemented; `native` is the only one",
-                plan.tier.name()
-            )));
-        }
+        let wall = Wall::choose(plan, options, Purpose::Commands)?;
+        let outer = wall.outer(plan);
         if !plan.volumes.is_empty() {
             return Err(Error::Refused("volumes are not implemented".into()));
         }
         let image = Root::of(plan, options)?;
         let born = Instant::now();
         let shell = match options.draft {
-            None => Shell::new(plan, &options.launcher)?,
+            None => Shell::new(&outer, &options.launcher)?,
             Some(_) => Shell::for_build(plan, &options.launcher)?,
         };
         let home = options.home.clone().or_else(Home::find);
-        let sockets_guarded = shell.landlock().is_some_and(|abi| abi.guards_sockets());
+        let sockets_guarded = wall.guards_sockets(&shell);
         let Survey { mut view, folder, writable } =
             files::survey(plan, home.as_ref(), sockets_guarded, image.clone())?;
         let (network, prompter) = Network::prepare(plan, home.as_ref(), &mut view)?;
@@ -103,7 +100,9 @@ impl Sandbox {
             true => AgentRelay::start(&mut layout, made_up_name)?,
             false => None,
         };
-        let jail = shell.furnish(plan, layout)?;
+        wall.furnish(plan, &shell, &writable, &mut layout)?;
+        report.caveats.extend(tier::caveat(plan));
+        let jail = shell.furnish(&outer, layout)?;
         report.layers = layers::settle(plan, &jail, &mut report.notes)?;
         let audit = Audit::begin(plan, home.as_ref(), &mut report)?;
         let watch = Watch::begin(writable);

@@ -91,6 +91,16 @@ impl Fork<'_> {
     }
 }
 
+/// [`Fork::run`] with no options and no descriptor for the child, which gVisor cannot give.
+pub fn plain(channel: OwnedFd, main: fn(OwnedFd) -> u8) -> Result<Pid> {
+    if !single_threaded() {
+        return Err(Errno::DEADLK);
+    }
+    // SAFETY: no memory is shared and no other thread can hold a lock.
+    let pid = check(unsafe { libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0, 0, 0, 0) })?;
+    Ok(Pid::from_raw(pid as i32).unwrap_or_else(|| become_child(channel, main)))
+}
+
 fn become_child(channel: OwnedFd, main: fn(OwnedFd) -> u8) -> ! {
     // SAFETY: the descriptors closed here belong to stack frames that this process never returns
     // to, and `main` captures nothing. Descriptor 3 has no other owner once the rest are closed.

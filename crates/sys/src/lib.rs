@@ -6,6 +6,7 @@
 
 pub mod entry;
 pub mod fork;
+pub mod guest;
 pub mod landlock;
 pub mod mount;
 pub mod net;

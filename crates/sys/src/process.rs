@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::process::{Signal, WaitId, WaitIdOptions, getpid, waitid};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpid, waitid};
 
 /// Totals over the children that were waited for, and theirs.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +32,12 @@ pub fn child_usage() -> ChildUsage {
         peak_bytes: usage.ru_maxrss as u64 * 1024,
         wrote_to_disk: usage.ru_oublock > 0,
     }
+}
+
+/// Leads a new session. Early gVisor returns 0 from this call, which `rustix` takes for a pid.
+pub fn start_session() -> rustix::io::Result<Pid> {
+    // SAFETY: the call takes no argument.
+    crate::check(unsafe { libc::setsid() }).map(|_| getpid())
 }
 
 /// Kills every other process in our PID namespace. Does nothing unless we are its init.

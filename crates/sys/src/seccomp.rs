@@ -45,6 +45,11 @@ pub fn install_serving(
     }
 }
 
+/// Binds this thread and its future children to a `program` that hands over no call.
+pub fn install_unheard(program: &[Instruction]) -> Result<()> {
+    set(program, 0).map(drop)
+}
+
 fn listen(program: &[Instruction], flags: libc::c_ulong) -> Result<Listener> {
     let fd = set(program, flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)?;
     // SAFETY: with this flag the call opens a new descriptor.

@@ -14,6 +14,7 @@ pub mod proxy;
 pub mod rules;
 pub mod run;
 pub mod secret;
+pub mod setup;
 pub mod trust;
 pub mod why;
 

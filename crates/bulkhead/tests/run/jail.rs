@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use crate::support::{Host, Ran, each_caller};
+use crate::support::{Host, Ran, each_caller, tier};
 
 fn status_field<'a>(status: &'a str, name: &str) -> &'a str {
     status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t")).unwrap()
@@ -250,7 +250,7 @@ fn landlock_stands_behind_the_mounts() {
 #[test]
 fn the_report_names_each_layer() {
     let (_, report) = Host::new().report("--name first", "head -c 20M /dev/zero >/tmp/file");
-    assert_eq!((&report["name"], &report["tier"]), (&json!("first"), &json!("native")));
+    assert_eq!((&report["name"], &report["tier"]), (&json!("first"), &json!(tier::name())));
     assert_eq!(report["exit"], json!({"code": 0, "reason": "exited"}));
     for layer in ["namespaces", "seccomp", "capabilities", "no_new_privs", "landlock", "cgroups"] {
         assert_eq!(report["layers"][layer], "enforced", "{layer}");

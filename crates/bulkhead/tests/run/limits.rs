@@ -1,6 +1,6 @@
 //! Limits on memory, CPU, processes, disks and scratch space.
 
-use crate::support::{Host, Ran, each_caller};
+use crate::support::{Host, Ran, each_caller, tier};
 
 fn allocate(mebibytes: u32) -> String {
     format!("dd if=/dev/zero of=/dev/null bs={mebibytes}M count=1 status=none")
@@ -39,7 +39,8 @@ fn processes_are_limited() {
 #[test]
 fn the_cpu_quota_holds_and_is_named_when_it_slows_the_command() {
     let host = Host::new();
-    let spin = "run --report ../report.json --timeout 4s -- sh -c";
+    let tier = tier::flags(&tier::CHOSEN);
+    let spin = &format!("run {tier} --report ../report.json --timeout 4s -- sh -c");
     let ran = Ran::of(host.bulkhead(spin).arg("while :; do :; done"));
     ran.fails("the limit of 0.15 CPU slowed the command");
     let report: serde_json::Value = serde_json::from_str(&host.read("../report.json")).unwrap();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::support::{Host, Ran, Running, each_caller, eventually};
+use crate::support::{Host, Ran, Running, each_caller, eventually, run_words};
 
 /// The host's processes that work in the project, or are a copy of this test's binary.
 pub fn processes_of(host: &Host) -> Vec<u32> {
@@ -42,7 +42,7 @@ fn a_command_that_cannot_start_says_why() {
             ("./plain", 126, "Permission denied"),
             ("./foreign", 126, "its interpreter"),
         ] {
-            let ran = Ran::of(&mut host.bulkhead(&format!("run -- {program}")));
+            let ran = Ran::of(&mut host.bulkhead(&format!("{} -- {program}", run_words())));
             assert_eq!(ran.code, code, "{program}");
             ran.fails(words);
         }
@@ -77,7 +77,7 @@ fn signals_to_bulkhead_reach_the_command() {
 fn a_signal_that_the_caller_ignores_is_not_passed_on() {
     let host = Host::new();
     let mut nohup = host.command("nohup");
-    nohup.args(["bulkhead", "run", "--", "sh", "-c", "echo ready; read line; echo $line"]);
+    nohup.arg("bulkhead").args(host.sandboxed("", "echo ready; read line; echo $line").get_args());
     let mut running = Running::of(&mut nohup);
     running.line();
     running.signal(Signal::HUP);

@@ -4,6 +4,7 @@
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
 pub mod screen;
+pub mod tier;
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -65,10 +66,13 @@ impl Host {
         // could still be open in a fork of it, and would then refuse to run.
         let built = env!("CARGO_BIN_EXE_bulkhead");
         if fs::hard_link(built, &binary).is_err() {
-            assert!(Command::new("cp").arg(built).arg(&binary).status().unwrap().success());
+            assert!(
+                Command::new("cp").arg("-p").arg(built).arg(&binary).status().unwrap().success()
+            );
         }
         let host = Self { _folder: folder, root, project, binary, user };
         ["", "project", "home"].iter().for_each(|name| host.own(&host.root.join(name)));
+        host.prepare(&tier::CHOSEN);
         host
     }
 
@@ -128,7 +132,9 @@ impl Host {
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.project).env_clear().stdin(Stdio::null());
-        command.env("PATH", format!("{SYSTEM_PATH}:{}", self.root.join("bin").display()));
+        let monitor = Some(self.root.join("monitor")).filter(|folder| folder.exists());
+        let folders = monitor.into_iter().chain(env::split_paths(SYSTEM_PATH));
+        command.env("PATH", env::join_paths(folders.chain([self.root.join("bin")])).unwrap());
         command.env("HOME", self.root.join("home")).env("BULKHEAD_HOME", self.root.join("state"));
         if let Some(user) = self.user {
             command.uid(user).gid(user);
@@ -179,8 +185,7 @@ impl Host {
 }
 
 pub fn run_words() -> String {
-    let tier = env::var("BULKHEAD_TEST_TIER").map(|tier| format!(" --tier {tier}"));
-    format!("run --cpus none{}", tier.unwrap_or_default())
+    format!("run --cpus none {}", tier::flags(&tier::CHOSEN)).trim_end().into()
 }
 
 /// A finished process.

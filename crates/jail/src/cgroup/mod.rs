@@ -203,7 +203,15 @@ impl Cgroups {
         }
     }
 
-    /// Only for a sandbox that is being killed.
+    /// Begins the first period again, after [`Cgroups::lift_quota`].
+    pub fn restore_quota(&self) -> Result<()> {
+        self.quota.set(Quota::First);
+        let Some(group) = self.with(Controller::Cpu) else { return Ok(()) };
+        let settings = settings::initial(group.hierarchy.version, Controller::Cpu, &self.limits);
+        settings.iter().try_for_each(|setting| group.set(setting)).step("set the CPU quota")
+    }
+
+    /// Only for a sandbox that is being killed, or whose guest is booting.
     pub fn lift_quota(&self) {
         if self.quota.get() != Quota::Lifted {
             self.change_quota(Quota::Lifted, |version, _| settings::no_quota(version));

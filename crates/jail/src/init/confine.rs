@@ -12,7 +12,7 @@ use rustix::thread::{
 
 use crate::error::{Result, Step};
 use crate::message::Setup;
-use crate::seccomp::filter;
+use crate::seccomp::{filter, nesting};
 
 /// The Landlock rules, gathered while the mounts are made. Empty on a host without Landlock.
 pub(super) struct Wall(Option<Ruleset>);
@@ -34,18 +34,23 @@ pub(super) fn confine(wall: Wall, setup: &Setup) -> Result<Option<Listener>> {
     // capability reaches no other user's, since no other is mapped.
     let build = setup.layout.build_root.is_some();
     let kept = if build { CapabilitySet::DAC_OVERRIDE } else { CapabilitySet::empty() };
-    drop_capabilities(kept).step("drop capabilities")?;
-    set_no_new_privs(true).step("set no_new_privs")?;
+    give_up_privilege(kept)?;
     wall.0.map(Ruleset::enforce).transpose().step("enforce Landlock")?;
     // Packages hold set-id files. A build writes only to its root, and those bits are not saved.
-    let listener =
-        super::calls::install(filter(setup.tracing, setup.root_caller && !build), &setup.layout)
-            .step("install the seccomp filter")?;
+    let filter = filter(setup.tracing, setup.root_caller && !build);
+    let nesting = setup.layout.monitor.as_ref().filter(|it| it.nests).map(|_| nesting(filter));
+    let listener = super::calls::install(nesting.as_deref().unwrap_or(filter), &setup.layout)
+        .step("install the seccomp filter")?;
     if build {
         bulkhead_sys::seccomp::feign_ownership_changes()
             .step("install the build's seccomp filter")?;
     }
     Ok(listener)
+}
+
+pub(super) fn give_up_privilege(kept: CapabilitySet) -> Result<()> {
+    drop_capabilities(kept).step("drop capabilities")?;
+    set_no_new_privs(true).step("set no_new_privs")
 }
 
 /// The ambient set is empty in a new user namespace, and cannot outgrow the permitted set.

@@ -5,6 +5,7 @@ mod calls;
 mod command;
 mod confine;
 mod covers;
+mod guest;
 mod image;
 mod renames;
 mod root;
@@ -24,6 +25,8 @@ use rustix::system::{setdomainname, sethostname};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use self::confine::Wall;
+pub use self::guest::serve_in_guest;
+use self::guest::{Booting, Guest};
 use self::root::Root;
 use self::serve::Server;
 use crate::channel::{Channel, borrow_all};
@@ -87,6 +90,9 @@ fn build(channel: &Channel) -> Result<Server<'_>> {
     }
     fork::unshare_cgroup().step("create the cgroup namespace")?;
     root.cover_and_enter(&setup.layout, trees, &wall)?;
+    let monitor = setup.layout.monitor.as_ref();
+    let view = monitor.map(|it| guest::step_aside(it, &wall)).transpose();
+    let view = view.step("set up the monitor's root")?;
     let calls = confine::confine(wall, &setup)?;
 
     let (roles, mut fds): (Vec<_>, Vec<_>) = endpoints.into_iter().unzip();
@@ -95,6 +101,11 @@ fn build(channel: &Channel) -> Result<Server<'_>> {
         let (ours, theirs) = Channel::pair().step("make a socket for published ports")?;
         sockets = Some(ours);
         fds.push(theirs);
+    }
+    if let Some((monitor, view)) = monitor.zip(view) {
+        let server = Server::new(channel, sockets, calls, oom_score, None)?;
+        let guest = Guest::start(monitor, view, Booting { roles, fds, timeout: setup.timeout });
+        return guest.map(|guest| server.with_guest(guest)).step("start the bridge");
     }
     channel
         .send(&Notice::Ready(roles), &borrow_all(&fds))

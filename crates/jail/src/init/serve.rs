@@ -8,19 +8,19 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::time::Instant;
 
-use bulkhead_sys::fork::Fork;
 use bulkhead_sys::signal::{self, Signals};
-use bulkhead_sys::{process, seccomp};
+use bulkhead_sys::{fork, process, seccomp};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::calls::Calls;
+use super::guest::{Booting, Guest};
 use super::root::open_path;
 use super::{command, ready, session};
 use crate::channel::{Channel, borrow_all};
-use crate::error::{Result, Step};
+use crate::error::{Error, Result, Step};
 use crate::message::{Control, Ending, Job, Notice, Request, Totals};
 use crate::processes;
 
@@ -37,6 +37,8 @@ enum Handle {
     Command(Pid),
     /// A job with a terminal, or whose descendants matter, is run by a session leader.
     Leader(Channel, Pid),
+    /// The bridge has it, and the guest's init keeps its time.
+    Guest,
 }
 
 pub(super) struct Server<'a> {
@@ -49,6 +51,7 @@ pub(super) struct Server<'a> {
     oom_score: Option<File>,
     deadline: Option<Instant>,
     jobs: Vec<Running>,
+    guest: Option<Guest>,
     over: bool,
 }
 
@@ -71,8 +74,13 @@ impl<'a> Server<'a> {
             oom_score,
             deadline,
             jobs,
+            guest: None,
             over,
         })
+    }
+
+    pub fn with_guest(self, guest: Guest) -> Self {
+        Self { guest: Some(guest), ..self }
     }
 
     pub fn run(mut self) -> Result<()> {
@@ -89,18 +97,23 @@ impl<'a> Server<'a> {
             Some(&self.children),
             self.sockets.as_ref().map(|fd| fd as _),
             self.calls.as_ref().map(|fd| fd as _),
+            self.guest.as_ref().map(|guest| &guest.bridge as _),
         ];
         fds.extend(self.jobs.iter().map(|job| match &job.handle {
             Handle::Leader(leader, _) => Some(leader as _),
-            Handle::Command(_) => None,
+            Handle::Command(_) | Handle::Guest => None,
         }));
         let first = self.jobs.iter().filter_map(|job| job.deadline).chain(self.deadline).min();
-        let [request, children, socket, call, ref leaders @ ..] = ready(&fds, first)?[..] else {
+        let [request, children, socket, call, bridge, ref leaders @ ..] = ready(&fds, first)?[..]
+        else {
             unreachable!("there is one answer for each descriptor");
         };
         // Backwards, because a job that ends leaves the list.
         for index in (0..leaders.len()).rev().filter(|index| leaders[*index]) {
             self.hear_leader(index)?;
+        }
+        if bridge {
+            self.hear_bridge()?;
         }
         if children {
             self.reap()?;
@@ -145,12 +158,18 @@ impl<'a> Server<'a> {
                     (Handle::Command(pid), _) => command::control(*pid, control),
                     (Handle::Leader(..), Control::Kill) => self.kill_job(index, KILLED)?,
                     (Handle::Leader(leader, _), _) => _ = leader.send(&request, &[]),
+                    (Handle::Guest, _) => self.pass_on(&request, &[])?,
                 }
             }
             Request::Shutdown => self.kill_all(),
             Request::OpenRoot => {
                 let root = open_path("/").step("open the root")?;
+                let root = self.guest.as_ref().map_or(&root, |guest| &guest.root);
                 self.supervisor.send(&Notice::Root, &[root.as_fd()]).step("send the root")?;
+            }
+            Request::SaveMemory if self.guest.is_some() => self.pass_on(&request, &fds)?,
+            Request::SaveMemory => {
+                self.tell(&Notice::MemorySaved(Err("there is no guest".into())))?
             }
             Request::Suspend(stop) => {
                 process::signal_namespace(if stop { Signal::STOP } else { Signal::CONT });
@@ -161,6 +180,10 @@ impl<'a> Server<'a> {
 
     fn start(&mut self, job: Job, fds: &[OwnedFd]) -> Result<()> {
         let (id, last) = (job.id, job.last);
+        if self.guest.is_some() {
+            self.jobs.push(Running { id, last, deadline: None, handle: Handle::Guest });
+            return self.pass_on(&Request::Start(job), fds);
+        }
         let deadline = job.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         // Commands inherit the highest score, so that a lack of memory kills them before init.
         self.set_oom_score(b"1000");
@@ -202,6 +225,44 @@ impl<'a> Server<'a> {
             Ok((Notice::Ended(_, ending), _)) => self.end(index, ending),
             Ok((notice, _)) => self.tell(&notice),
             Err(_) => self.end(index, KILLED),
+        }
+    }
+
+    /// A bridge that has gone is no error here: its last notice says more.
+    fn pass_on(&self, request: &Request, fds: &[OwnedFd]) -> Result<()> {
+        match self.guest.as_ref().map(|guest| guest.bridge.send(request, &borrow_all(fds))) {
+            Some(Err(error)) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+                Err(error).step("reach the bridge")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn hear_bridge(&mut self) -> Result<()> {
+        let Some(guest) = &mut self.guest else { return Ok(()) };
+        match guest.bridge.receive().map(|(notice, _)| notice) {
+            Ok(Notice::Ready(_)) => {
+                let Some(Booting { roles, fds, timeout }) = guest.booting.take() else {
+                    return Ok(());
+                };
+                self.deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+                self.supervisor
+                    .send(&Notice::Ready(roles), &borrow_all(&fds))
+                    .step("hand over the gateway's sockets")
+            }
+            Ok(Notice::Ended(id, ending)) => {
+                let index = self.jobs.iter().position(|job| job.id == id);
+                index.map_or(Ok(()), |index| self.end(index, ending))
+            }
+            Ok(Notice::Failed(why)) => Err(Error::Init(why)),
+            Ok(
+                notice @ (Notice::Stopped(..)
+                | Notice::Used(..)
+                | Notice::Counted(..)
+                | Notice::TracingRefused
+                | Notice::MemorySaved(_)),
+            ) => self.tell(&notice),
+            _ => Err(Error::Init("the bridge to the guest was killed".into())),
         }
     }
 
@@ -261,9 +322,9 @@ impl<'a> Server<'a> {
 
 fn start_leader(job: Job, fds: &[OwnedFd]) -> std::io::Result<Handle> {
     let (leader, theirs) = Channel::pair()?;
-    let child = Fork::default().run(theirs, session::main)?;
+    let pid = fork::plain(theirs, session::main)?;
     leader.send(&Request::Start(job), &borrow_all(fds))?;
-    Ok(Handle::Leader(leader, child.pid))
+    Ok(Handle::Leader(leader, pid))
 }
 
 fn open_terminal() -> rustix::io::Result<[OwnedFd; 2]> {

@@ -8,10 +8,10 @@
 
 use std::os::fd::OwnedFd;
 
+use bulkhead_sys::process::start_session;
 use bulkhead_sys::signal::Signals;
 use rustix::process::{
-    Resource, Rlimit, Signal, WaitOptions, ioctl_tiocsctty, set_child_subreaper, setrlimit, setsid,
-    wait,
+    Resource, Rlimit, Signal, WaitOptions, ioctl_tiocsctty, set_child_subreaper, setrlimit, wait,
 };
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 
@@ -30,7 +30,7 @@ fn lead(init: &Channel) -> Result<()> {
         return Ok(());
     };
     let terminal = job.has_terminal().then(|| pipes.remove(0));
-    let leader = setsid().step("start a session")?;
+    let leader = start_session().step("start a session")?;
     set_child_subreaper(Some(leader)).step("adopt orphans")?;
     terminal.iter().try_for_each(ioctl_tiocsctty).step("take the terminal")?;
     if job.no_writes {

@@ -299,3 +299,9 @@ pub const TABLE: &[Group] = &[
                 vhangup lookup_dcookie uselib ustat sysfs _sysctl nfsservctl",
     },
 ];
+
+/// What `runsc` may call besides, with any arguments. It builds a sandbox of its own and traces its
+/// guests, and puts each of its processes under a far narrower filter before any command runs.
+#[allow(dead_code, reason = "the build script reads it")]
+pub(crate) const NESTING: &str = "clone unshare setns mount umount2 pivot_root chroot sethostname
+                                  ptrace process_vm_readv process_vm_writev";

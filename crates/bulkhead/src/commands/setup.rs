@@ -1,0 +1,30 @@
+//! `bulkhead setup`. Each thing to set up has a file of its own.
+
+mod microvm;
+
+use std::process::ExitCode;
+
+use clap::{Args, Subcommand};
+
+use super::Action;
+use crate::error::Error;
+
+/// Prepare what a tier needs on this host
+#[derive(Args)]
+pub struct Setup {
+    #[command(subcommand)]
+    what: What,
+}
+
+#[derive(Subcommand)]
+enum What {
+    Microvm(microvm::Microvm),
+}
+
+impl Action for Setup {
+    fn run(self) -> Result<ExitCode, Error> {
+        match self.what {
+            What::Microvm(it) => it.run(),
+        }
+    }
+}

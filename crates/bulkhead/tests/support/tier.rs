@@ -1,0 +1,83 @@
+//! The tier that the behaviour tests run on. `scripts/conformance` goes through all of them.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use super::{Host, Ran, installed};
+
+/// The value of `BULKHEAD_TEST_TIER`.
+pub static CHOSEN: LazyLock<String> =
+    LazyLock::new(|| std::env::var("BULKHEAD_TEST_TIER").unwrap_or("native".into()));
+
+/// The flags for one way to run a tier.
+pub fn flags(variant: &str) -> String {
+    match variant {
+        "native" => String::new(),
+        "gvisor-2024" => "--tier gvisor".into(),
+        "microvm" | "microvm-warm" => "--tier microvm --accel tcg".into(),
+        "microvm-kvm" => "--tier microvm --accel kvm".into(),
+        "firecracker" => "--tier microvm --monitor firecracker".into(),
+        tier => format!("--tier {tier}"),
+    }
+}
+
+/// The name of the chosen tier in a report.
+pub fn name() -> String {
+    flags(&CHOSEN).split(' ').nth(1).unwrap_or("native").into()
+}
+
+impl Host {
+    /// Gives this caller what `variant` needs, and returns its flags.
+    pub fn prepare(&self, variant: &str) -> String {
+        if variant == "gvisor-2024" {
+            let newer = installed("test-backports/usr/bin/runsc");
+            copy(&newer, &self.folder("../monitor").join("runsc"));
+        }
+        if flags(variant).contains("microvm") {
+            let shared = machine(self, variant == "microvm-warm");
+            for part in ["kernel"].into_iter().chain((variant == "microvm-warm").then_some("warm"))
+            {
+                let folder = self.folder(&format!("../state/microvm/{part}"));
+                for file in fs::read_dir(shared.join(part)).unwrap().flatten() {
+                    copy(&file.path(), &folder.join(file.file_name()));
+                }
+            }
+        }
+        flags(variant)
+    }
+}
+
+fn copy(from: &Path, to: &Path) {
+    if fs::hard_link(from, to).is_err() && !to.exists() {
+        Ran::of(Command::new("cp").arg("-p").args([from, to])).clean();
+    }
+}
+
+/// What `bulkhead setup microvm` makes, once for all the tests of this build.
+fn machine(host: &Host, warm: bool) -> PathBuf {
+    let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join("machine");
+    fs::create_dir_all(&home).unwrap();
+    let lock = File::create(home.join("lock")).unwrap();
+    lock.lock().unwrap();
+    let build = fs::metadata(&host.binary).unwrap();
+    let build = format!("{} {}", build.mtime(), build.mtime_nsec());
+    let kernel = format!("--kernel {}", installed("test-kernel").display());
+    let steps = [("cold", &*kernel), ("warm", "--warm --accel tcg --cpus none")];
+    for (stamp, flags) in steps.into_iter().take(1 + usize::from(warm)) {
+        if fs::read_to_string(home.join(stamp)).is_ok_and(|made_by| made_by == build) {
+            continue;
+        }
+        let mut setup = Command::new(&host.binary);
+        setup.args(["setup", "microvm", "--no-policy"]).args(flags.split(' '));
+        Ran::of(setup.env("BULKHEAD_HOME", &home)).ok();
+        fs::write(home.join(stamp), &build).unwrap();
+    }
+    // The links to these are another user's too.
+    for file in fs::read_dir(home.join("microvm/warm")).into_iter().flatten().flatten() {
+        Ran::of(Command::new("chmod").arg("644").arg(file.path())).clean();
+    }
+    home.join("microvm")
+}

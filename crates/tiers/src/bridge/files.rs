@@ -1,0 +1,141 @@
+//! Serves the sandbox's files to a virtual machine, with virtiofsd's server as a library.
+//!
+//! Requests come through a virtiofs device, or over the wire where there can be none: Firecracker
+//! lacks the device, and QEMU before 8.2 cannot save a machine that has one.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bulkhead_jail::monitor::VIEW;
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Resource, getrlimit};
+use vhost::vhost_user::{Backend, Listener};
+use vhost_user_backend::VhostUserDaemon;
+use vhost_user_backend::bitmap::BitmapMmapRegion;
+use virtio_queue::desc::split::Descriptor;
+use virtio_queue::{Queue, QueueT};
+use virtiofsd::descriptor_utils::{Reader, Writer};
+use virtiofsd::filesystem::SerializableFileSystem;
+use virtiofsd::passthrough::{CachePolicy, Config, MigrationOnError, PassthroughFs};
+use virtiofsd::server::Server;
+use virtiofsd::vhost_user::VhostUserFsBackend;
+use vm_memory::{Bytes, GuestAddress, GuestMemoryAtomic, GuestMemoryMmap};
+
+use super::Wire;
+use crate::protocol::ToGuest;
+use crate::wire::{MAX_PAYLOAD, broken};
+
+/// How long the guest may take a name or a file's attributes for unchanged.
+pub const CACHE_TIME: Duration = Duration::from_millis(25);
+/// Descriptors that the guest's files cannot take from the bridge's other work.
+const SPARE_DESCRIPTORS: u64 = 256;
+
+// The server takes a request only from a virtqueue. This one has a single entry, in our memory.
+const RING: u64 = 64;
+const REQUEST: u64 = 4096;
+const REPLY: u64 = REQUEST + MAX_PAYLOAD as u64;
+const HAS_NEXT: u16 = 1;
+const WRITABLE: u16 = 2;
+// From `linux/fuse.h`.
+const OPCODE_AT: usize = 4;
+const READ: u32 = 15;
+const READ_SIZE_AT: usize = 56;
+const REPLY_HEADER: u32 = 16;
+
+fn filesystem(virtiofs: bool) -> io::Result<PassthroughFs> {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    PassthroughFs::new(Config {
+        root_dir: VIEW.into(),
+        entry_timeout: CACHE_TIME,
+        attr_timeout: CACHE_TIME,
+        // The guest drops a file's pages when it finds that its time or size has changed.
+        cache_policy: CachePolicy::Always,
+        announce_submounts: virtiofs,
+        migration_on_error: MigrationOnError::GuestError,
+        guest_fd_limit: descriptors.saturating_sub(SPARE_DESCRIPTORS),
+        ..Config::default()
+    })
+}
+
+/// Serves the monitor that connects to `socket`, on threads of its own.
+pub fn serve_virtiofs(socket: &str) -> io::Result<()> {
+    let mut listener = Listener::new(socket, true).map_err(failure)?;
+    let backend = Arc::new(VhostUserFsBackend::new(filesystem(true)?)?);
+    let memory = GuestMemoryAtomic::new(GuestMemoryMmap::new());
+    let mut daemon = VhostUserDaemon::new("virtiofs".into(), backend, memory).map_err(failure)?;
+    std::thread::Builder::new().spawn(move || {
+        _ = daemon.start(&mut listener).and_then(|()| daemon.wait());
+    })?;
+    Ok(())
+}
+
+/// The server for requests that come over the wire.
+pub struct Files {
+    server: Server<PassthroughFs>,
+    memory: GuestMemoryMmap<BitmapMmapRegion>,
+}
+
+impl Files {
+    /// With `saved`, it knows the files that the guest knew then, by their paths.
+    pub fn new(saved: Option<&[u8]>) -> io::Result<Self> {
+        let whole = [(GuestAddress(0), REPLY as usize + MAX_PAYLOAD)];
+        let memory = GuestMemoryMmap::from_ranges(&whole).map_err(failure)?;
+        // No flags, one entry, and that is the first descriptor.
+        memory.write_slice(&[0, 0, 1, 0, 0, 0], GuestAddress(RING)).map_err(failure)?;
+        let server = Server::new(filesystem(false)?);
+        if let Some(saved) = saved {
+            let mut state = File::from(memfd_create("files", MemfdFlags::CLOEXEC)?);
+            state.write_all(saved).and_then(|()| state.rewind())?;
+            server.deserialize_and_apply(state)?;
+        }
+        Ok(Self { server, memory })
+    }
+
+    pub fn save(&self) -> io::Result<Vec<u8>> {
+        let mut state = File::from(memfd_create("files", MemfdFlags::CLOEXEC)?);
+        self.server.prepare_serialization(Arc::default());
+        self.server.serialize(state.try_clone()?)?;
+        let mut saved = Vec::new();
+        state.rewind().and_then(|()| state.read_to_end(&mut saved)).map(|_| saved)
+    }
+
+    pub fn serve(&self, request: &[u8], wire: &mut Wire) -> io::Result<()> {
+        let reply = self.answer(request).ok_or_else(|| broken("a malformed request for a file"))?;
+        if !reply.is_empty() {
+            wire.send_with(ToGuest::Files, &reply);
+        }
+        Ok(())
+    }
+
+    fn answer(&self, request: &[u8]) -> Option<Vec<u8>> {
+        let memory = &self.memory;
+        // The server fills all the room that it is given, whatever length was asked for.
+        let field = |at: usize| Some(u32::from_ne_bytes(*request.get(at..)?.first_chunk()?));
+        let room = match field(OPCODE_AT)? {
+            READ => field(READ_SIZE_AT)?.saturating_add(REPLY_HEADER),
+            _ => u32::MAX,
+        };
+        let chain = [
+            Descriptor::new(REQUEST, request.len() as u32, HAS_NEXT, 1),
+            Descriptor::new(REPLY, room.min(MAX_PAYLOAD as u32), WRITABLE, 0),
+        ];
+        for (at, descriptor) in [0, 16].into_iter().zip(chain) {
+            memory.write_obj(descriptor, GuestAddress(at)).ok()?;
+        }
+        memory.write_slice(request, GuestAddress(REQUEST)).ok()?;
+        let mut queue = Queue::new(2).ok()?;
+        queue.try_set_avail_ring_address(GuestAddress(RING)).ok()?;
+        queue.set_ready(true);
+        let chain = queue.pop_descriptor_chain(memory)?;
+        let (reader, writer) = (Reader::new(memory, chain.clone()), Writer::new(memory, chain));
+        let length = self.server.handle_message(reader.ok()?, writer.ok()?, None::<&mut Backend>);
+        let mut reply = vec![0; length.ok()?];
+        memory.read_slice(&mut reply, GuestAddress(REPLY)).ok().map(|()| reply)
+    }
+}
+
+fn failure(error: impl std::fmt::Display) -> io::Error {
+    io::Error::other(error.to_string())
+}

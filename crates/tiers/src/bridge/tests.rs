@@ -1,0 +1,1 @@
+//! A guest that sends what it must not.
