@@ -22,6 +22,18 @@ impl fmt::Display for Printable<'_> {
     }
 }
 
+/// Appends lines of a sandbox's text as [`Printable`] shows them, but keeps tabs and line ends.
+/// Bytes that are not UTF-8 are escaped too.
+pub fn write_safely(bytes: &[u8], out: &mut String) {
+    for chunk in bytes.utf8_chunks() {
+        for piece in chunk.valid().split_inclusive(['\n', '\t']) {
+            let body = piece.strip_suffix("\r\n").or(piece.strip_suffix(['\n', '\t'])).unwrap_or(piece);
+            _ = write!(out, "{}{}", Printable(body), &piece[body.len()..]);
+        }
+        _ = write!(out, "{}", chunk.invalid().escape_ascii());
+    }
+}
+
 /// Escapes all but ASCII in a JSON text, since JSON itself lets through characters that a terminal
 /// acts on.
 pub fn ascii_json(json: String) -> String {

@@ -1,0 +1,67 @@
+//! A running sandbox's files, as it sees them.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat2};
+use rustix::io::Errno;
+
+use crate::dir::{Dir, Rights};
+
+const TRIES: usize = 1000;
+
+/// A sandbox's root folder. Paths and links resolve as they do inside, and never lead out. Files
+/// are used with the sandbox's own rights, so its masks and read-only mounts hold.
+#[derive(Debug)]
+pub struct Root {
+    fd: OwnedFd,
+    rights: Rights,
+    /// Where a relative path starts.
+    folder: PathBuf,
+}
+
+impl Root {
+    /// `stranger` is the sandbox's user on the host, if that is not the caller.
+    pub fn new(fd: OwnedFd, stranger: Option<u32>, folder: impl Into<PathBuf>) -> Self {
+        Self { fd, rights: stranger.map_or(Rights::Caller, Rights::Stranger), folder: folder.into() }
+    }
+
+    /// The absolute form of a path inside.
+    pub fn absolute(&self, path: &Path) -> PathBuf {
+        self.folder.join(path)
+    }
+
+    /// Opens a file. One that `flags` create gets `mode`, less any set-id bit and the umask.
+    pub fn open(&self, path: &Path, flags: OFlags, mode: u32) -> io::Result<File> {
+        let path = self.absolute(path);
+        let mode = if flags.contains(OFlags::CREATE) { Mode::from_raw_mode(mode & 0o777) } else { Mode::empty() };
+        let careful = if flags.contains(OFlags::PATH) { OFlags::empty() } else { OFlags::NONBLOCK | OFlags::NOCTTY };
+        let (flags, resolve) = (flags | careful | OFlags::CLOEXEC, ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS);
+        // A `..` that meets a rename or a mount anywhere on the machine must be tried again.
+        let tries = (0..TRIES).map(|_| self.rights.apply(|| openat2(&self.fd, &path, flags, mode, resolve)));
+        let mut answers = tries.filter(|opened| !matches!(opened, Err(Errno::AGAIN)));
+        let fd = answers.next().unwrap_or(Err(Errno::AGAIN))?;
+        refuse_proc(&fd).map(|()| fd.into())
+    }
+
+    /// Opens a folder.
+    pub fn folder(&self, path: &Path) -> io::Result<Dir> {
+        self.open(path, OFlags::DIRECTORY, 0).map(|fd| Dir::new(fd.into(), self.rights))
+    }
+}
+
+/// Its files would answer to our rights over the sandbox's processes, which are not theirs.
+pub(crate) fn refuse_proc(file: impl AsFd) -> io::Result<()> {
+    match fstatfs(file)?.f_type {
+        PROC_SUPER_MAGIC => Err(io::Error::other("it is in /proc, which only commands can use")),
+        _ => Ok(()),
+    }
+}
+
+impl AsFd for Root {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
