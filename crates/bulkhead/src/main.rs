@@ -5,11 +5,13 @@
 mod commands;
 mod error;
 mod flags;
+mod kept;
 mod load;
 mod out_file;
 mod output;
 mod show;
 mod summary;
+mod table;
 mod trust;
 
 use std::process::ExitCode;
@@ -19,6 +21,24 @@ use commands::Entry;
 const COMMANDS: &[Entry] = &[
     Entry::of::<commands::run::Run>("run"),
     Entry::of::<commands::image::Images>("image"),
+    Entry::of::<commands::create::Create>("create"),
+    Entry::of::<commands::exec::Exec>("exec"),
+    Entry::of::<commands::ls::Ls>("ls"),
+    Entry::of::<commands::logs::Logs>("logs"),
+    Entry::of::<commands::stats::Stats>("stats"),
+    Entry::of::<commands::pause::Pause>("pause"),
+    Entry::of::<commands::resume::Resume>("resume"),
+    Entry::of::<commands::stop::Stop>("stop"),
+    Entry::of::<commands::rm::Rm>("rm"),
+    Entry::of::<commands::cp::Cp>("cp"),
+    Entry::of::<commands::diff::Diff>("diff"),
+    Entry::of::<commands::apply::Apply>("apply"),
+    Entry::of::<commands::discard::Discard>("discard"),
+    Entry::of::<commands::snapshot::Snapshot>("snapshot"),
+    Entry::of::<commands::restore::Restore>("restore"),
+    Entry::of::<commands::fork::Fork>("fork"),
+    Entry::of::<commands::snapshots::Snapshots>("snapshots"),
+    Entry::of::<commands::volume::Volume>("volume"),
     Entry::of::<commands::init::Init>("init"),
     Entry::of::<commands::trust::Trust>("trust"),
     Entry::of::<commands::doctor::Doctor>("doctor"),

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use bulkhead_plan::secret::{Secret, Source};
+pub use bulkhead_plan::text::size;
 use bulkhead_plan::{Access, Limits};
 use bulkhead_policy::Resolved;
 use serde::Serialize;
@@ -131,13 +132,6 @@ fn limits(limits: &Limits) -> Vec<String> {
     all.into_iter().filter_map(|(name, value)| Some(format!("{name} {}", value?))).collect()
 }
 
-pub fn size(bytes: u64) -> String {
-    let power = (bytes.max(1).ilog2() / 10).min(4);
-    let number = format!("{:.2}", bytes as f64 / (1_u64 << (10 * power)) as f64);
-    let number = number.trim_end_matches('0').trim_end_matches('.');
-    format!("{number}{}", ["B", "K", "M", "G", "T"][power as usize])
-}
-
 pub fn duration(time: Duration) -> String {
     let mut left = time.as_millis();
     let units = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
@@ -150,7 +144,7 @@ pub fn duration(time: Duration) -> String {
 }
 
 /// A plain enum's name in a policy.
-fn word(value: impl Serialize) -> String {
+pub fn word(value: impl Serialize) -> String {
     json!(value).as_str().unwrap_or_default().to_owned()
 }
 

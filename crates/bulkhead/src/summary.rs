@@ -11,12 +11,18 @@ const LISTED: usize = 8;
 
 /// What was denied and what should be reviewed, one message each.
 pub fn summarise(report: &Report) -> impl Iterator<Item = String> {
+    list("denied on the network", &report.denied, denial)
+        .into_iter()
+        .chain(to_review(&report.review))
+}
+
+/// The message about changed files that the host runs.
+pub fn to_review(files: &[PathBuf]) -> Option<String> {
     let here = || std::env::current_dir().unwrap_or_default();
     let file = |path: &PathBuf| shown(path.strip_prefix(here()).unwrap_or(path));
     let changed =
         "the sandbox changed files that programs on the host run by themselves; review them";
-    let denied = list("denied on the network", &report.denied, denial);
-    denied.into_iter().chain(list(changed, &report.review, file))
+    list(changed, files, file)
 }
 
 fn denial(Denied { target, reason, flag, count, .. }: &Denied) -> String {
@@ -25,14 +31,14 @@ fn denial(Denied { target, reason, flag, count, .. }: &Denied) -> String {
     shown(format!("{target} ({reason}{times}){fix}"))
 }
 
-fn list<T>(title: &str, items: &[T], line: impl Fn(&T) -> String) -> Option<String> {
+pub fn list<T>(title: &str, items: &[T], line: impl Fn(&T) -> String) -> Option<String> {
     let lines: Vec<_> = items.iter().take(LISTED).map(line).collect();
     match items.len() {
         0 => None,
         1 => Some(format!("{title}: {}", lines[0])),
         2..=LISTED => Some(format!("{title}:\n  {}", lines.join("\n  "))),
         all => Some(format!(
-            "{title}:\n  {}\n  and {} more, which --report lists",
+            "{title}:\n  {}\n  and {} more, which --report or --json lists",
             lines.join("\n  "),
             all - LISTED
         )),

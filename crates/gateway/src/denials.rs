@@ -55,6 +55,11 @@ impl Denials {
         summary
     }
 
+    /// The same, and then starts afresh.
+    pub fn take(&self) -> Vec<Denied> {
+        Self(Mutex::new(std::mem::take(&mut self.tally()))).summary()
+    }
+
     fn tally(&self) -> MutexGuard<'_, Tally> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

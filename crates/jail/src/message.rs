@@ -135,6 +135,8 @@ pub enum Notice {
     Down(Totals),
     /// With it: the sandbox's root folder.
     Root,
+    /// A tracked job's program is running.
+    Started(u32),
     /// What a tracked job used. Its end follows.
     Used(u32, Totals),
     /// How many processes a guest's own cgroup has killed for memory, and forks it has refused.

@@ -22,12 +22,21 @@ impl fmt::Display for Printable<'_> {
     }
 }
 
+/// A number of bytes, such as `384M`.
+pub fn size(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10).min(4);
+    let number = format!("{:.2}", bytes as f64 / (1_u64 << (10 * power)) as f64);
+    let number = number.trim_end_matches('0').trim_end_matches('.');
+    format!("{number}{}", ["B", "K", "M", "G", "T"][power as usize])
+}
+
 /// Appends lines of a sandbox's text as [`Printable`] shows them, but keeps tabs and line ends.
 /// Bytes that are not UTF-8 are escaped too.
 pub fn write_safely(bytes: &[u8], out: &mut String) {
     for chunk in bytes.utf8_chunks() {
         for piece in chunk.valid().split_inclusive(['\n', '\t']) {
-            let body = piece.strip_suffix("\r\n").or(piece.strip_suffix(['\n', '\t'])).unwrap_or(piece);
+            let body =
+                piece.strip_suffix("\r\n").or(piece.strip_suffix(['\n', '\t'])).unwrap_or(piece);
             _ = write!(out, "{}{}", Printable(body), &piece[body.len()..]);
         }
         _ = write!(out, "{}", chunk.invalid().escape_ascii());

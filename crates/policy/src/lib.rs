@@ -80,6 +80,11 @@ pub fn duration(text: &str) -> Result<Option<std::time::Duration>, String> {
     units::timeout(text)
 }
 
+/// Reads ports as `--publish` does.
+pub fn publish(text: &str) -> Result<bulkhead_plan::network::Publish, String> {
+    network::publish(text)
+}
+
 /// Reads host rules and presets as `--allow` does.
 pub fn host_rules(text: &str) -> Result<Vec<HostRule>, String> {
     network::rules(text)

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bulkhead_audit::{Log, Store, describe};
 use bulkhead_gateway::{Denials, Sink};
@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use crate::Home;
 use crate::error::{Error, Result, Step};
+use crate::kept::Traffic;
 
 /// Characters of a command line that are recorded.
 const MAX_COMMAND: usize = 8192;
@@ -25,8 +26,10 @@ const LARGE_LOG: u64 = 8 << 20;
 pub struct Audit {
     /// Absent only for a sandbox that can reach nothing.
     log: Option<(Store, Log)>,
-    denials: Denials,
+    pub denials: Denials,
     failure: OnceLock<String>,
+    /// For a sandbox whose files outlast it.
+    pub traffic: OnceLock<Arc<Traffic>>,
 }
 
 impl Audit {
@@ -52,7 +55,8 @@ impl Audit {
             Err(problem) => report.notes.push(problem.clone()),
             Ok((store, _)) => _ = store.prune_when_due(),
         }
-        Ok(Self { log: log.ok(), denials: Denials::new(), failure: OnceLock::new() })
+        let (denials, failure, traffic) = Default::default();
+        Ok(Self { log: log.ok(), denials, failure, traffic })
     }
 
     pub fn path(&self) -> Option<&Path> {
@@ -70,6 +74,11 @@ impl Audit {
         let argv: Vec<_> = words.collect();
         log.note(&json!({"kind": "command", "argv": argv, "cut": room == 0}))
             .step("write the audit log")
+    }
+
+    /// Records something that has happened whether or not it can be recorded.
+    pub fn note(&self, record: &Value) {
+        _ = self.log.as_ref().map(|(_, log)| log.note(record));
     }
 
     /// Completes the report, and closes the log with it.
@@ -104,6 +113,9 @@ impl Drop for Audit {
 
 impl Sink for Audit {
     fn record(&self, event: Event) -> io::Result<()> {
+        if let Some(traffic) = self.traffic.get() {
+            traffic.hear(&event);
+        }
         let written = match &self.log {
             Some((_, log)) => {
                 log.event(&event).inspect_err(|cause| _ = self.failure.set(cause.to_string()))

@@ -5,6 +5,7 @@ use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bulkhead_jail::Job;
 
@@ -14,8 +15,9 @@ use crate::error::{Error, Result};
 #[derive(Debug)]
 pub struct Command {
     pub(crate) argv: Vec<OsString>,
-    env: BTreeMap<String, OsString>,
-    folder: Option<PathBuf>,
+    pub(crate) env: BTreeMap<String, OsString>,
+    pub(crate) folder: Option<PathBuf>,
+    pub(crate) timeout: Option<Duration>,
     stdio: [Stdio; 3],
     pub(crate) stands_in: bool,
     last: bool,
@@ -45,8 +47,8 @@ impl Command {
     /// A program, which is looked up in the sandbox's `PATH`, and its arguments.
     pub fn new(argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         let argv = argv.into_iter().map(Into::into).collect();
-        let (env, folder, stdio) = Default::default();
-        Self { argv, env, folder, stdio, stands_in: false, last: false }
+        let (env, folder, timeout, stdio) = Default::default();
+        Self { argv, env, folder, timeout, stdio, stands_in: false, last: false }
     }
 
     /// Sets a variable for this command alone.
@@ -60,6 +62,12 @@ impl Command {
     #[must_use]
     pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
         Self { folder: Some(folder.into()), ..self }
+    }
+
+    /// Kills it after this long, with all that it has started. The sandbox goes on.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
     }
 
     /// Sets its standard input.
@@ -124,7 +132,7 @@ impl Command {
         job.argv = self.argv.iter().map(|word| c_string(&[word])).collect::<Result<_>>()?;
         job.envp = all.into_iter().map(entry).collect::<Result<_>>()?;
         job.folder = c_string(&[folder.as_ref()])?;
-        job.last = self.last;
+        (job.last, job.timeout) = (self.last, self.timeout);
         Ok(job)
     }
 }

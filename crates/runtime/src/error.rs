@@ -27,6 +27,9 @@ pub enum Error {
     /// An image could not be had.
     #[error(transparent)]
     Image(#[from] bulkhead_image::Error),
+    /// Stored files could not be read or changed.
+    #[error(transparent)]
+    Store(#[from] bulkhead_store::Error),
     /// The gateway failed.
     #[error(transparent)]
     Gateway(#[from] bulkhead_gateway::Error),

@@ -45,6 +45,11 @@ impl Home {
         Store::at(self.0.join(Store::FOLDER))
     }
 
+    /// Long-lived sandboxes, snapshots and volumes.
+    pub fn store(&self) -> bulkhead_store::Store {
+        bulkhead_store::Store::at(self.0.join(bulkhead_store::Store::FOLDER))
+    }
+
     /// The container images.
     pub fn images(&self) -> bulkhead_image::Store {
         bulkhead_image::Store::at(self.0.join(bulkhead_image::Store::FOLDER))

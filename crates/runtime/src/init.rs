@@ -42,11 +42,11 @@ impl Init {
         plan: &Plan,
         jail: Jail,
         network: Network,
-        audit: Audit,
+        audit: Arc<Audit>,
         agent: Option<AgentRelay>,
     ) -> Result<Self> {
         let desk = audit.path().and_then(Entry::at).map(|log| Desk::open(&log)).transpose()?;
-        let (audit, eager) = (Arc::new(audit), !plan.network.publish.is_empty());
+        let eager = !plan.network.publish.is_empty();
         let (dormant, ready, traced, ending, totals) = Default::default();
         Ok(Self {
             jail,
@@ -78,11 +78,21 @@ impl Init {
         self.network.control().ok_or_else(|| Error::Refused("the gateway has not started".into()))
     }
 
+    /// The sandbox's root folder. No job may be running.
+    pub fn open_root(&mut self) -> Result<OwnedFd> {
+        self.jail.open_root()?;
+        loop {
+            if let (Notice::Root, mut fds) = self.hear()? {
+                return fds.pop().ok_or(bulkhead_jail::Error::InitLost.into());
+            }
+        }
+    }
+
     fn dormant(&self) -> &[OwnedFd] {
         self.dormant.as_ref().map_or(&[], |(_, fds)| fds)
     }
 
-    fn hear(&mut self) -> Result<(Notice, Vec<OwnedFd>)> {
+    pub fn hear(&mut self) -> Result<(Notice, Vec<OwnedFd>)> {
         let (notice, mut fds) = self.jail.receive().inspect_err(|_| self.ending = true)?;
         match &notice {
             Notice::Ready(roles) => {

@@ -24,6 +24,7 @@ mod git;
 mod home;
 pub mod image;
 mod init;
+pub mod kept;
 mod layers;
 mod network;
 mod outcome;
@@ -32,18 +33,22 @@ pub mod rules;
 mod sandbox;
 mod secret_sources;
 mod ssh_agent;
+mod steward;
+mod stored;
 pub mod tier;
 mod watch;
 
 pub use bulkhead_jail::Launcher;
+pub use bulkhead_store as store;
 pub use command::{Command, Stdio};
 pub use error::Error;
 pub use home::Home;
 pub use sandbox::{Options, Sandbox};
 
-/// Call this first in `main`. In a copy of the program that was started to launch a sandbox, or to
-/// serve a guest, it does that and never returns.
+/// Call this first in `main`. In a copy of the program that was started to launch a sandbox, to
+/// keep one or to serve a guest, it does that and never returns.
 pub fn launch_if_asked() {
     bulkhead_jail::launch_if_asked();
     bulkhead_tiers::serve_if_asked();
+    kept::keep_if_asked();
 }

@@ -1,6 +1,6 @@
 //! Wires a sandbox to its gateway.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -12,12 +12,13 @@ use bulkhead_plan::Plan;
 use bulkhead_plan::endpoint::Endpoint;
 use bulkhead_plan::network::Unlisted;
 use bulkhead_sys::signal::with_all_blocked;
-use bulkhead_vault::Vault;
+use bulkhead_vault::{Lease, Vault};
 
 use crate::ask::{self, Prompter};
 use crate::error::{Error, Result};
 use crate::files::{self, View};
-use crate::{Home, secret_sources};
+use crate::stored::Carried;
+use crate::{Command, Home, secret_sources};
 
 /// A sandbox's gateway, from before the sandbox stands until after it has gone. Dropping it
 /// delivers and records the last traffic.
@@ -25,6 +26,7 @@ use crate::{Home, secret_sources};
 pub struct Network {
     prepared: Option<Prepared>,
     gateway: Option<Gateway>,
+    pub leases: Vec<Arc<Lease>>,
 }
 
 impl Network {
@@ -34,6 +36,7 @@ impl Network {
         plan: &Plan,
         home: Option<&Home>,
         view: &mut View,
+        carried: Option<&Carried>,
     ) -> Result<(Self, Option<Prompter>)> {
         let mut trusted = files::read_authorities(&plan.network.ca)?;
         secret_sources::check(&plan.network.secrets, view)?;
@@ -42,10 +45,15 @@ impl Network {
         caller.vault = home.map(|home| Vault::at(home.path().join(Vault::FOLDER)));
         caller.system_roots = files::SYSTEM_BUNDLES.map(Into::into).into();
         caller.authorities = trusted.clone();
-        let prepared = Gateway::prepare(&plan.network, caller)?;
+        caller.leases = carried.map(|it| it.leases.clone()).unwrap_or_default();
+        let mut prepared = Gateway::prepare(&plan.network, caller)?;
+        if carried.is_some_and(|it| it.private) && !plan.network.private.is_empty() {
+            prepared = prepared.tightened();
+        }
+        let leases = prepared.leases().to_vec();
 
         for (variable, text) in &plan.env {
-            refuse_value(&prepared, &format_args!("${variable}"), text)?;
+            refuse_value(&leases, &format_args!("${variable}"), text)?;
         }
         if !plan.network.allow.is_empty() {
             // Placeholders are IPv4, so this spares glibc half its queries. In `resolv.conf`, the
@@ -61,7 +69,7 @@ impl Network {
             }
             _ => (prepared, None),
         };
-        Ok((Self { prepared: Some(prepared), gateway: None }, prompter))
+        Ok((Self { prepared: Some(prepared), gateway: None, leases }, prompter))
     }
 
     /// Serves the sockets that came with init's first notice.
@@ -80,10 +88,12 @@ impl Network {
         Ok(())
     }
 
-    /// Refuses a command line that holds a secret's value. That is known until traffic starts.
-    pub fn check_arguments(&self, argv: &[OsString]) -> Result<()> {
-        let Some(prepared) = &self.prepared else { return Ok(()) };
-        argv.iter().try_for_each(|word| refuse_value(prepared, &"an argument", word))
+    /// Refuses a command whose arguments or variables hold a secret's value.
+    pub fn check(&self, command: &Command) -> Result<()> {
+        for (variable, text) in &command.env {
+            refuse_value(&self.leases, &format_args!("${variable}"), text)?;
+        }
+        command.argv.iter().try_for_each(|word| refuse_value(&self.leases, &"an argument", word))
     }
 
     /// There is one once the sockets are served.
@@ -92,8 +102,9 @@ impl Network {
     }
 }
 
-fn refuse_value(prepared: &Prepared, carrier: &dyn Display, text: &OsStr) -> Result<()> {
-    prepared.secret_in(&text.to_string_lossy()).map_or(Ok(()), |secret| {
+fn refuse_value(leases: &[Arc<Lease>], carrier: &dyn Display, text: &OsStr) -> Result<()> {
+    let found = leases.iter().find(|lease| lease.is_in(&text.to_string_lossy()));
+    found.map(|lease| &lease.secret().name).map_or(Ok(()), |secret| {
         Err(Error::Refused(format!(
             "{carrier} would carry the value of the secret {secret} into the sandbox; leave it \
              out, and use ${secret} inside"

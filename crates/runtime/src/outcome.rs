@@ -10,6 +10,7 @@ use bulkhead_plan::report::{Exit, Reason};
 use rustix::io::Errno;
 
 use crate::error::shown;
+use crate::steward::Overrun;
 
 /// What a shell exits with when its own child was killed.
 const KILLED: u8 = 137;
@@ -23,6 +24,9 @@ pub struct Outcome<'a> {
     pub program: &'a OsStr,
     pub ending: Ending,
     pub limits: &'a Limits,
+    /// The time limit that the command had.
+    pub timeout: Option<Duration>,
+    pub overrun: Option<Overrun>,
     pub wall: Duration,
     pub before: Counters,
     pub after: Counters,
@@ -45,11 +49,15 @@ impl Outcome<'_> {
         if exit.code == KILLED && self.lacked_memory() {
             exit.reason = Reason::OutOfMemory;
         }
+        if self.overrun.is_some() {
+            (exit.code, exit.reason) = (KILLED, Reason::OutOfDisk);
+        }
         exit
     }
 
     pub fn notes(&self) -> impl Iterator<Item = String> {
-        [self.start(), self.memory(), self.processes(), self.cpu()].into_iter().flatten()
+        let disk = self.overrun.map(|overrun| overrun.to_string());
+        [self.start(), disk, self.memory(), self.processes(), self.cpu()].into_iter().flatten()
     }
 
     fn start(&self) -> Option<String> {
@@ -58,7 +66,7 @@ impl Outcome<'_> {
         Some(match self.ending {
             Ending::Timeout => format!(
                 "the time limit of {:?} ended the command; --timeout sets it",
-                self.limits.timeout?
+                self.timeout?
             ),
             Ending::NotFound => format!(
                 "{program}: not found in the sandbox; if the host has it, grant its folder with --mount"

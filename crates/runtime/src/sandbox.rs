@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bulkhead_jail::{Counters, Ending, Jail, Launcher, Shell};
+use bulkhead_jail::{Counters, Ending, Jail, Job, Launcher, Shell};
 use bulkhead_plan::report::{Exit, Report};
 use bulkhead_plan::{Limits, Plan};
 use rustix::process::Signal;
@@ -25,11 +26,13 @@ use crate::network::Network;
 use crate::outcome::{Outcome, TRACING_NOTE};
 use crate::rules::{self, Change, Rules};
 use crate::ssh_agent::AgentRelay;
+use crate::stored::{Carried, Stored};
 use crate::tier::{self, Purpose, Wall};
 use crate::watch::Watch;
 
 /// A run this long is searched in depth for files that the host runs, whatever else it shows.
-const LONG_RUN: Duration = Duration::from_secs(1);
+pub(crate) const LONG_RUN: Duration = Duration::from_secs(1);
+pub(crate) const KILLED: Ending = Ending::Signal(Signal::KILL.as_raw() as u8);
 
 /// How to start a sandbox, apart from what it is granted.
 #[derive(Clone, Debug, Default)]
@@ -41,6 +44,8 @@ pub struct Options {
     pub home: Option<Home>,
     /// For a build: the writable root.
     pub(crate) draft: Option<Root>,
+    /// For a long-lived sandbox: its files, and what it had when it last ran.
+    pub(crate) carried: Option<Carried>,
 }
 
 /// A running sandbox. Dropping it kills all that runs inside.
@@ -48,18 +53,30 @@ pub struct Options {
 /// It lives until then or until this process ends, whichever thread made it.
 #[derive(Debug)]
 pub struct Sandbox {
-    init: Init,
+    pub(crate) init: Init,
+    pub(crate) stored: Option<Stored>,
     prompter: Option<Prompter>,
-    report: Report,
+    pub(crate) report: Report,
     limits: Limits,
     env: BTreeMap<String, OsString>,
     folder: PathBuf,
-    watch: Watch,
+    pub(crate) watch: Watch,
     born: Instant,
     jobs: u32,
     counted: Counters,
     /// Keeps its image from being collected.
     _image: Option<Root>,
+}
+
+/// A job that has been admitted.
+#[derive(Debug)]
+pub(crate) struct Begun {
+    program: OsString,
+    timeout: Option<Duration>,
+    /// What to say, if the disk limit keeps it from writing.
+    full: Option<String>,
+    pub at: Instant,
+    counted: Counters,
 }
 
 impl Sandbox {
@@ -73,28 +90,31 @@ impl Sandbox {
     pub fn start_with(plan: &Plan, options: &Options) -> Result<Self> {
         let wall = Wall::choose(plan, options, Purpose::Commands)?;
         let outer = wall.outer(plan);
-        if !plan.volumes.is_empty() {
-            return Err(Error::Refused("volumes are not implemented".into()));
-        }
         let image = Root::of(plan, options)?;
         let born = Instant::now();
-        let shell = match options.draft {
+        let carried = options.carried.as_ref();
+        let mut shell = match options.draft {
             None => Shell::new(&outer, &options.launcher)?,
             Some(_) => Shell::for_build(plan, &options.launcher)?,
         };
+        if carried.is_some() {
+            shell.outlast_commands()?;
+        }
         let home = options.home.clone().or_else(Home::find);
         let sockets_guarded = wall.guards_sockets(&shell);
-        let Survey { mut view, folder, writable } =
-            files::survey(plan, home.as_ref(), sockets_guarded, image.clone())?;
-        let (network, prompter) = Network::prepare(plan, home.as_ref(), &mut view)?;
+        let Survey { mut view, folder, writable, reviewed } =
+            files::survey(plan, home.as_ref(), sockets_guarded, image.clone(), carried.is_some())?;
+        let (network, prompter) = Network::prepare(plan, home.as_ref(), &mut view, carried)?;
 
         let name = plan.name.clone().map_or_else(made_up_name, Ok)?;
+        let mut stored = Stored::open(plan, options, &name, &mut view, reviewed, &folder)?;
         let mut report = Report::new(name, plan.tier, Exit::exited(0));
         report.notes = std::mem::take(&mut view.warnings);
         let mut env = std::mem::take(&mut view.env);
         env.extend(plan.env.clone());
 
         let mut layout = view.into_layout();
+        stored.iter().for_each(|stored| stored.furnish(&mut layout));
         image.iter().try_for_each(|image| image.furnish(&mut layout))?;
         let agent = match shell.runs_as_stranger() {
             true => AgentRelay::start(&mut layout, made_up_name)?,
@@ -104,12 +124,17 @@ impl Sandbox {
         report.caveats.extend(tier::caveat(plan));
         let jail = shell.furnish(&outer, layout)?;
         report.layers = layers::settle(plan, &jail, &mut report.notes)?;
-        let audit = Audit::begin(plan, home.as_ref(), &mut report)?;
+        let audit = match carried.and_then(|it| it.audit.clone()) {
+            Some(audit) => audit,
+            None => Arc::new(Audit::begin(plan, home.as_ref(), &mut report)?),
+        };
         let watch = Watch::begin(writable);
-        let init = Init::new(plan, jail, network, audit, agent)?;
+        let mut init = Init::new(plan, jail, network, audit, agent)?;
+        stored.iter_mut().try_for_each(|stored| stored.attend(&mut init, &folder))?;
         let (limits, counted) = (plan.limits.clone(), Counters::default());
         Ok(Self {
             init,
+            stored,
             prompter,
             report,
             limits,
@@ -149,39 +174,75 @@ impl Sandbox {
 
     /// Runs a command to its end, and relays its input and output.
     pub fn run(&mut self, command: Command) -> Result<Exit> {
-        if self.init.ending {
-            return Err(Error::Refused("the sandbox has ended".into()));
-        }
-        self.init.network.check_arguments(&command.argv)?;
-        self.init.audit.command(&command.argv)?;
-        self.jobs += 1;
-        let job = command.job(self.jobs, &self.env, &self.folder)?;
-        let (last, began) = (job.last, Instant::now());
+        let (job, begun) = self.admit(&command)?;
+        let last = job.last;
         let ending = attach::run(&mut self.init, self.prompter.as_mut(), &command, job);
-        let after = self.init.jail.counters();
-        let before = std::mem::replace(&mut self.counted, after);
-        let overdue = self.limits.timeout.is_some_and(|limit| self.born.elapsed() >= limit);
-        let ending = match ending {
-            Err(Error::Jail(bulkhead_jail::Error::InitLost)) if overdue => Ending::Timeout,
-            Err(Error::Jail(bulkhead_jail::Error::InitLost))
-                if after.oom_kills > before.oom_kills =>
-            {
-                Ending::Signal(Signal::KILL.as_raw() as u8)
-            }
-            ending => ending?,
-        };
-        self.init.ending |= last || ending == Ending::Timeout;
+        self.init.ending |= last;
+        let (exit, notes) = self.conclude(&begun, ending, true)?;
         // Nobody watches the gateway's sockets between two commands.
         if !self.init.ending {
             self.init.wake()?;
         }
+        self.report.notes.extend(notes);
+        self.report.exit = exit;
+        Ok(exit)
+    }
 
-        let program = command.argv.first().map_or("".as_ref(), OsString::as_os_str);
-        let (limits, wall) = (&self.limits, began.elapsed());
-        let outcome = Outcome { program, ending, limits, wall, before, after };
-        self.report.notes.extend(outcome.notes());
-        self.report.exit = outcome.exit();
-        Ok(self.report.exit)
+    /// Checks and records a command, and makes its job.
+    pub(crate) fn admit(&mut self, command: &Command) -> Result<(Job, Begun)> {
+        if self.init.ending {
+            return Err(Error::Refused("the sandbox has ended".into()));
+        }
+        self.init.network.check(command)?;
+        self.init.audit.command(&command.argv)?;
+        self.jobs += 1;
+        let mut job = command.job(self.jobs, &self.env, &self.folder)?;
+        let full = self.stored.as_ref().and_then(|stored| stored.steward().admit());
+        job.no_writes = full.is_some();
+        let program = command.argv.first().cloned().unwrap_or_default();
+        Ok((
+            job,
+            Begun {
+                program,
+                timeout: command.timeout,
+                full,
+                at: Instant::now(),
+                counted: self.counted,
+            },
+        ))
+    }
+
+    /// What became of a job, and what to tell the user. `wrote` says that it may have written.
+    pub(crate) fn conclude(
+        &mut self,
+        begun: &Begun,
+        ending: Result<Ending>,
+        wrote: bool,
+    ) -> Result<(Exit, Vec<String>)> {
+        let (before, after) = (begun.counted, self.init.jail.counters());
+        self.counted = after;
+        let overrun = self.stored.as_ref().and_then(|stored| stored.steward().check(wrote));
+        let overdue = self.limits.timeout.is_some_and(|limit| self.born.elapsed() >= limit);
+        let ending = match ending {
+            Err(Error::Jail(bulkhead_jail::Error::InitLost)) if overdue => Ending::Timeout,
+            Err(Error::Jail(bulkhead_jail::Error::InitLost))
+                if after.oom_kills > before.oom_kills || overrun.is_some() =>
+            {
+                KILLED
+            }
+            ending => ending?,
+        };
+        self.init.ending |= overrun.is_some() || overdue && ending == Ending::Timeout;
+
+        let (limits, program, wall) = (&self.limits, &*begun.program, begun.at.elapsed());
+        let timeout = if overdue { limits.timeout } else { begun.timeout };
+        let outcome = Outcome { program, ending, limits, timeout, overrun, wall, before, after };
+        Ok((outcome.exit(), begun.full.iter().cloned().chain(outcome.notes()).collect()))
+    }
+
+    /// Counts from now, so that the next job is not blamed for what happened before it.
+    pub(crate) fn recount(&mut self) {
+        self.counted = self.init.jail.counters();
     }
 
     /// Kills what still runs, and waits until nothing of the sandbox is left. The report's exit
@@ -199,7 +260,15 @@ impl Sandbox {
     }
 
     fn end(self) -> Result<(Report, Jail)> {
-        let Self { mut init, prompter, mut report, watch, born, mut counted, .. } = self;
+        let audit = self.init.audit.clone();
+        let (mut report, jail) = self.take_down()?;
+        audit.end(&mut report);
+        Ok((report, jail))
+    }
+
+    /// Ends all but the audit log.
+    pub(crate) fn take_down(self) -> Result<(Report, Jail)> {
+        let Self { mut init, stored, prompter, mut report, watch, born, mut counted, .. } = self;
         let was_ending = init.ending;
         let totals = init.take_down()?;
         if !was_ending {
@@ -220,13 +289,8 @@ impl Sandbox {
         }));
         drop(init.network);
 
-        let findings = watch.end(totals.is_none_or(|it| it.wrote_to_disk) || wall > LONG_RUN);
-        report.review = findings.files.into_iter().collect();
-        if findings.cut_short {
-            let note = "the workspace is too large to search in full for files that the host runs";
-            report.notes.push(note.into());
-        }
-        init.audit.end(&mut report);
+        watch.end(totals.is_none_or(|it| it.wrote_to_disk) || wall > LONG_RUN).add_to(&mut report);
+        report.notes.extend(stored.and_then(Stored::close));
         Ok((report, init.jail))
     }
 }

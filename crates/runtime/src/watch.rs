@@ -8,6 +8,7 @@ use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use bulkhead_plan::Report;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::git::config::{self, Setting};
@@ -71,7 +72,7 @@ type Stamp = (u64, (i64, i64));
 /// The state of a sandbox's writable folders at its start.
 #[derive(Debug, Default)]
 pub struct Watch {
-    roots: Vec<PathBuf>,
+    pub roots: Vec<PathBuf>,
     /// On the coarse clock that files get, so nothing later can bear an earlier time.
     start: (i64, i64),
     /// Files and folders near the top. These tell a write just before the start from one just after.
@@ -88,6 +89,16 @@ pub struct Findings {
     pub files: BTreeSet<PathBuf>,
     /// Whether it stopped at its limit.
     pub cut_short: bool,
+}
+
+impl Findings {
+    pub fn add_to(self, report: &mut Report) {
+        report.review = self.files.into_iter().collect();
+        if self.cut_short {
+            let note = "the workspace is too large to search in full for files that the host runs";
+            report.notes.push(note.into());
+        }
+    }
 }
 
 impl Watch {
@@ -240,6 +251,28 @@ impl Watch {
         let redirects = name == "url" && before.iter().any(|it| it.key == *key);
         !redirects
             && HARMLESS.iter().any(|(it, names)| section == Some(it) && names.contains(&name))
+    }
+}
+
+/// Whether the host runs the file at `path` in `workspace`, going by its name and by the settings
+/// of the workspace's own repository.
+pub fn runs_by_itself(workspace: &Path) -> impl Fn(&Path) -> bool {
+    let mut watch = Watch::default();
+    watch.remember_git(&workspace.join(".git"), workspace);
+    move |path| {
+        let is = |names: &[&str]| names.iter().any(|name| path.ends_with(name));
+        let under = |name: &str| path.iter().any(|part| part == name);
+        let in_folder = |(folder, names): &(&str, &[&str])| {
+            path.ends_with(folder)
+                || names.is_empty() && under(folder)
+                || is(names) && path.parent().is_some_and(|up| up.ends_with(folder))
+        };
+        let is_gits = is(&[".git", "commondir", "config", "config.worktree"])
+            || under("hooks") && path.extension().is_none_or(|it| it != "sample");
+        under(".git") && is_gits
+            || watch.extra.iter().any(|extra| workspace.join(path).starts_with(extra))
+                && !under(".git")
+            || !DEPENDENCIES.into_iter().any(under) && (is(FILES) || FOLDERS.iter().any(in_folder))
     }
 }
 

@@ -80,10 +80,18 @@ impl Store {
     }
 
     /// Reads an archive as the snapshot `name`. Nothing in it is trusted.
-    pub fn import(&self, from: impl Read, name: &str, limits: ImportLimits, replace: bool) -> Result<()> {
+    pub fn import(
+        &self,
+        from: impl Read,
+        name: &str,
+        limits: ImportLimits,
+        replace: bool,
+    ) -> Result<()> {
         self.check_snapshot_name(name, replace)?;
         let mut pins = Pins::default();
-        let imported = self.unpack(from, limits, &mut pins).and_then(|it| self.add_snapshot(name, &it, replace));
+        let imported = self
+            .unpack(from, limits, &mut pins)
+            .and_then(|it| self.add_snapshot(name, &it, replace));
         drop(pins);
         imported.and(self.collect())
     }
@@ -107,7 +115,9 @@ impl Store {
         let mut reader = Reader { tops, folders: Vec::new(), left: limits };
         loop {
             allowance.set(MAX_HEADER);
-            let Some(mut entry) = entries.next().transpose().step("read the archive")? else { break };
+            let Some(mut entry) = entries.next().transpose().step("read the archive")? else {
+                break;
+            };
             let path = entry.path().step("read the archive")?.into_owned();
             allowance.set(entry.size());
             reader.add(&mut entry, &path).step_on("import", &path)?;
@@ -116,7 +126,10 @@ impl Store {
         io::copy(&mut archive.into_inner(), &mut io::sink()).step("read the archive")?;
         reader.finish().step("import the archive")?;
         let has_changes = !self.is_empty(&project)?;
-        snapshot.stacks = Stacks { own: vec![own], project: has_changes.then_some(project).into_iter().collect() };
+        snapshot.stacks = Stacks {
+            own: vec![own],
+            project: has_changes.then_some(project).into_iter().collect(),
+        };
         Ok(snapshot)
     }
 }
@@ -138,10 +151,18 @@ impl<W: Write> Writer<W> {
             match kind {
                 Kind::File => self.file(holder, &name, &full)?,
                 Kind::Link => {
-                    self.tar.append_link(&mut header(EntryType::Symlink, meta), full, holder.target(&name)?)?;
+                    self.tar.append_link(
+                        &mut header(EntryType::Symlink, meta),
+                        full,
+                        holder.target(&name)?,
+                    )?;
                 }
                 Kind::Folder => {
-                    self.tar.append_data(&mut header(EntryType::Directory, meta), full, io::empty())?;
+                    self.tar.append_data(
+                        &mut header(EntryType::Directory, meta),
+                        full,
+                        io::empty(),
+                    )?;
                     let inner = folder.folder(&name)?;
                     if inner.opaque && hides {
                         self.note(&Path::new("replaced").join(&path), b"")?;
@@ -165,7 +186,9 @@ impl<W: Write> Writer<W> {
         self.holes += if holes > meta.allocated * 16 { holes } else { 0 };
         if self.holes > MAX_HOLES {
             let path = path.display();
-            return Err(io::Error::other(format!("sparse files such as {path} have over 4 GiB of holes")));
+            return Err(io::Error::other(format!(
+                "sparse files such as {path} have over 4 GiB of holes"
+            )));
         }
         let mut header = header(EntryType::Regular, Some(meta));
         header.set_size(meta.len);
@@ -212,7 +235,11 @@ struct Reader {
 
 impl Reader {
     fn add(&mut self, entry: &mut tar::Entry<'_, impl Read>, full: &Path) -> io::Result<()> {
-        let too_much = || io::Error::other("the archive is larger than the limit; --max-size and --max-files raise it");
+        let too_much = || {
+            io::Error::other(
+                "the archive is larger than the limit; --max-size and --max-files raise it",
+            )
+        };
         self.left.entries = self.left.entries.checked_sub(1).ok_or_else(too_much)?;
         self.left.bytes = self.left.bytes.checked_sub(entry.size()).ok_or_else(too_much)?;
         let (part, path) = split(full)?;
@@ -262,7 +289,9 @@ impl Reader {
 fn split(path: &Path) -> io::Result<(&OsStr, &Path)> {
     let mut parts = path.components();
     match parts.next() {
-        Some(Component::Normal(first)) if parts.clone().all(|it| matches!(it, Component::Normal(_))) => {
+        Some(Component::Normal(first))
+            if parts.clone().all(|it| matches!(it, Component::Normal(_))) =>
+        {
             check_depth(parts.as_path()).map(|()| (first, parts.as_path()))
         }
         _ => Err(io::Error::other("the path leads out of the archive")),

@@ -60,12 +60,16 @@ impl Store {
         let mut copier = Copier { top: &to, now, linked: HashMap::new() };
         let copied = copier.folder(&from, Path::new(""), &last.seen, &mut Target::top(&to));
         last.seen = copied.step("copy the sandbox's files")?;
-        Bases::load(self, &stack[..1])?.carry_to(&self.layer(&id), |_| true).step("copy a review")?;
+        Bases::load(self, &stack[..1])?
+            .carry_to(&self.layer(&id), |_| true)
+            .step("copy a review")?;
 
         last.layers = self.lowered([vec![id], last.layers].concat(), pins)?;
         let spare = note.with_extension("new");
         let noted = postcard::to_allocvec(&last).map_err(io::Error::other);
-        _ = noted.and_then(|bytes| fs::write(&spare, bytes)).and_then(|()| fs::rename(&spare, note));
+        _ = noted
+            .and_then(|bytes| fs::write(&spare, bytes))
+            .and_then(|()| fs::rename(&spare, note));
         Ok(last.layers)
     }
 }
@@ -85,7 +89,10 @@ impl<'a> Target<'a> {
     fn open(&mut self) -> io::Result<&Dir> {
         let made = match self.made.take() {
             Some(made) => made,
-            None => self.path.iter().try_fold(self.top.descend("".as_ref())?, |up, name| up.make_folder(name, 0o700))?,
+            None => self
+                .path
+                .iter()
+                .try_fold(self.top.descend("".as_ref())?, |up, name| up.make_folder(name, 0o700))?,
         };
         Ok(self.made.insert(made))
     }
@@ -99,21 +106,31 @@ struct Copier<'a> {
 }
 
 impl Copier<'_> {
-    fn folder(&mut self, from: &Dir, path: &Path, before: &Listing, to: &mut Target<'_>) -> io::Result<Listing> {
+    fn folder(
+        &mut self,
+        from: &Dir,
+        path: &Path,
+        before: &Listing,
+        to: &mut Target<'_>,
+    ) -> io::Result<Listing> {
         check_depth(path)?;
         let mut now = Listing::new();
         for (name, _) in from.list()? {
             let Some(meta) = from.meta(&name)? else { continue };
             let changed = Some(meta.changed).filter(|time| *time < self.now);
-            let mut seen = Seen { inode: (meta.identity.1, meta.born), changed, inner: Listing::new() };
+            let mut seen =
+                Seen { inode: (meta.identity.1, meta.born), changed, inner: Listing::new() };
             let earlier = before.get(&name);
-            let known = earlier.filter(|it| it.inode == seen.inode && (meta.born.is_some() || it.changed == changed));
+            let known = earlier.filter(|it| {
+                it.inode == seen.inode && (meta.born.is_some() || it.changed == changed)
+            });
             let is_same = known.is_some_and(|it| it.changed.is_some() && it.changed == changed);
             if meta.kind == Kind::Folder {
                 let (inner, path) = (from.folder(&name)?, path.join(&name));
                 let mut target = Target { top: to.top, path: path.clone(), made: None };
                 let none = Listing::new();
-                seen.inner = self.folder(&inner, &path, known.map_or(&none, |it| &it.inner), &mut target)?;
+                seen.inner =
+                    self.folder(&inner, &path, known.map_or(&none, |it| &it.inner), &mut target)?;
                 if target.made.is_some() || !is_same {
                     // A folder that has taken another's place shows none of the old one's files.
                     if known.is_none() && (earlier.is_some() || inner.is_opaque()) {
@@ -133,7 +150,14 @@ impl Copier<'_> {
         Ok(now)
     }
 
-    fn entry(&mut self, from: &Dir, name: &OsStr, meta: &Meta, path: &Path, to: &Dir) -> io::Result<()> {
+    fn entry(
+        &mut self,
+        from: &Dir,
+        name: &OsStr,
+        meta: &Meta,
+        path: &Path,
+        to: &Dir,
+    ) -> io::Result<()> {
         match (meta.kind, self.linked.get(&meta.identity.1)) {
             (Kind::File, Some(first)) => {
                 self.top.holder(first).and_then(|(folder, first)| to.put_same(name, &folder, first))

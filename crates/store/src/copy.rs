@@ -61,16 +61,26 @@ impl Copier<'_> {
         copied.step_on("copy", path)
     }
 
-    fn folder(&mut self, from: &Dir, name: &OsStr, to: &Dir, as_name: &OsStr, path: &Path) -> Result<()> {
+    fn folder(
+        &mut self,
+        from: &Dir,
+        name: &OsStr,
+        to: &Dir,
+        as_name: &OsStr,
+        path: &Path,
+    ) -> Result<()> {
         let open = || {
             check_depth(path)?;
             let from = from.folder(name)?;
             refuse_proc(&from)?;
             let (meta, is_new) = (from.own_meta()?, to.meta(as_name)?.is_none());
-            let to = to.make_folder(as_name, meta.mode & 0o777).map_err(|cause| match cause.kind() {
-                ErrorKind::NotADirectory => io::Error::other("a file or a link is in its place"),
-                _ => cause,
-            })?;
+            let to =
+                to.make_folder(as_name, meta.mode & 0o777).map_err(|cause| match cause.kind() {
+                    ErrorKind::NotADirectory => {
+                        io::Error::other("a file or a link is in its place")
+                    }
+                    _ => cause,
+                })?;
             refuse_proc(&to)?;
             io::Result::Ok((from.list()?, from, to.own_meta()?, to, is_new.then_some(meta)))
         };
@@ -83,7 +93,14 @@ impl Copier<'_> {
         model.map_or(Ok(()), finish).step_on("copy", path)
     }
 
-    fn file(&mut self, from: &Dir, name: &OsStr, to: &Dir, as_name: &OsStr, path: &Path) -> io::Result<()> {
+    fn file(
+        &mut self,
+        from: &Dir,
+        name: &OsStr,
+        to: &Dir,
+        as_name: &OsStr,
+        path: &Path,
+    ) -> io::Result<()> {
         let source = from.read(name)?;
         let meta = source.1;
         if let Some(first) = self.linked.get(&meta.identity) {

@@ -155,9 +155,16 @@ impl Dir {
     }
 
     /// Opens an entry for reading. Returns the mode to put back, if `needed` had to be added.
-    fn unlock(&self, name: &OsStr, flags: OFlags, needed: u32) -> io::Result<(OwnedFd, Option<u32>)> {
+    fn unlock(
+        &self,
+        name: &OsStr,
+        flags: OFlags,
+        needed: u32,
+    ) -> io::Result<(OwnedFd, Option<u32>)> {
         let opened = self.open_at(name, flags, 0);
-        let is_enough = |fd: &OwnedFd| needed == 0o400 || fs::fstat(fd).is_ok_and(|it| it.st_mode & needed == needed);
+        let is_enough = |fd: &OwnedFd| {
+            needed == 0o400 || fs::fstat(fd).is_ok_and(|it| it.st_mode & needed == needed)
+        };
         match opened {
             Ok(fd) if self.rights != Rights::Keeper || is_enough(&fd) => return Ok((fd, None)),
             Ok(_) => {}
@@ -274,12 +281,16 @@ impl Dir {
 
     /// Puts a link in place of anything but a folder.
     pub fn put_link(&self, name: &OsStr, target: &OsStr) -> io::Result<()> {
-        self.replace(name, |spare| Ok(self.rights.apply(|| fs::symlinkat(target, &self.fd, spare))?))
+        self.replace(name, |spare| {
+            Ok(self.rights.apply(|| fs::symlinkat(target, &self.fd, spare))?)
+        })
     }
 
     /// Gives the entry `from` of `folder` a further name, in place of anything but a folder.
     pub fn put_same(&self, name: &OsStr, folder: &Self, from: &OsStr) -> io::Result<()> {
-        let link = |name: &OsStr| self.rights.apply(|| fs::linkat(&folder.fd, from, &self.fd, name, AtFlags::empty()));
+        let link = |name: &OsStr| {
+            self.rights.apply(|| fs::linkat(&folder.fd, from, &self.fd, name, AtFlags::empty()))
+        };
         match link(name) {
             Err(Errno::EXIST) => self.replace(name, |spare| Ok(link(spare)?)),
             linked => Ok(linked?),

@@ -72,6 +72,11 @@ impl Store {
         self.layers().join(id)
     }
 
+    /// The folders of a top layer that grow with what its sandbox writes.
+    pub fn written_to(&self, top: &str) -> [PathBuf; 2] {
+        [FILES, crate::review::FOLDER].map(|part| self.layer(top).join(part))
+    }
+
     /// The folder of the sandbox `name`, which need not exist.
     pub fn sandbox(&self, name: &str) -> Result<PathBuf> {
         Ok(self.0.join("sandboxes").join(checked(name)?))
@@ -93,7 +98,8 @@ impl Store {
             entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>),
         };
         let entries = entries.step_on("list", &path)?.into_iter();
-        let mut names: Vec<_> = entries.filter_map(|it| it.file_name().into_string().ok()).collect();
+        let mut names: Vec<_> =
+            entries.filter_map(|it| it.file_name().into_string().ok()).collect();
         names.sort_unstable();
         Ok(names)
     }
@@ -168,13 +174,14 @@ impl Store {
         let spare = self.make(Path::new("trash").join(new_id().step("name a folder")?))?;
         let lock = File::open(&spare).and_then(|lock| lock.lock().map(|()| lock));
         let lock = lock.step_on("lock", &spare)?;
-        let added = record::write(&spare.join(STACKS), stacks).and_then(|()| fill(&spare)).and_then(|()| {
-            // A sandbox's folder is never empty, so it is never replaced.
-            match fs::rename(&spare, &path) {
-                Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(None),
-                renamed => renamed.step_on("create", &path).map(|()| Some(lock)),
-            }
-        });
+        let added =
+            record::write(&spare.join(STACKS), stacks).and_then(|()| fill(&spare)).and_then(|()| {
+                // A sandbox's folder is never empty, so it is never replaced.
+                match fs::rename(&spare, &path) {
+                    Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(None),
+                    renamed => renamed.step_on("create", &path).map(|()| Some(lock)),
+                }
+            });
         if !matches!(added, Ok(Some(_))) {
             _ = tree::remove(&spare);
         }
@@ -184,7 +191,9 @@ impl Store {
     /// Takes a folder out of the store in one step. [`Store::collect`] then removes it.
     pub fn throw_away(&self, folder: &Path) -> Result<()> {
         let id = new_id().step("name a folder")?;
-        let moved = self.make("trash").and_then(|trash| fs::rename(folder, trash.join(&id)).step_on("remove", folder));
+        let moved = self
+            .make("trash")
+            .and_then(|trash| fs::rename(folder, trash.join(&id)).step_on("remove", folder));
         // On a full disk there may be no room in the trash.
         moved.or_else(|_| tree::remove(folder).step_on("remove", folder))
     }
@@ -204,7 +213,11 @@ impl Store {
     }
 
     /// The same files in a stack that is low enough to mount.
-    pub(crate) fn lowered(&self, mut finished: Vec<String>, pins: &mut Pins) -> Result<Vec<String>> {
+    pub(crate) fn lowered(
+        &self,
+        mut finished: Vec<String>,
+        pins: &mut Pins,
+    ) -> Result<Vec<String>> {
         if finished.len() >= MAX_HEIGHT {
             let upper = finished.len() - MERGED_HEIGHT;
             let merged = self.merge(&finished[..upper], pins)?;
@@ -227,13 +240,17 @@ impl Store {
         let trash = self.names("trash")?;
         drop(exclusive);
         for path in trash.iter().map(|name| self.0.join("trash").join(name)) {
-            unclaimed(&path).map(|_lock| tree::remove(&path)).transpose().step_on("remove", &path)?;
+            unclaimed(&path)
+                .map(|_lock| tree::remove(&path))
+                .transpose()
+                .step_on("remove", &path)?;
         }
         Ok(())
     }
 
     fn used(&self) -> Result<BTreeSet<String>> {
-        let of_sandboxes = self.sandboxes()?.into_iter().map(|it| self.0.join("sandboxes").join(it).join(STACKS));
+        let of_sandboxes =
+            self.sandboxes()?.into_iter().map(|it| self.0.join("sandboxes").join(it).join(STACKS));
         let of_snapshots = self.snapshot_names()?.into_iter().map(|it| self.snapshot_file(&it));
         let mut used = BTreeSet::new();
         for path in of_sandboxes.map(Ok).chain(of_snapshots) {

@@ -67,7 +67,8 @@ impl Store {
     /// A new layer that stands for all of `stack`. It shares their files, so it is never a top.
     pub(crate) fn merge(&self, stack: &[String], pins: &mut Pins) -> Result<String> {
         let id = self.new_layer(pins)?;
-        link_all(&Merged::open(self, stack)?, &self.files(&id)?, Path::new("")).step("merge layers")?;
+        link_all(&Merged::open(self, stack)?, &self.files(&id)?, Path::new(""))
+            .step("merge layers")?;
         Bases::load(self, stack)?.carry_to(&self.layer(&id), |_| true).step("merge layers")?;
         Ok(id)
     }

@@ -28,7 +28,9 @@ struct Versioned<'a, T> {
 /// `None` if there is no such file.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     match fs::read(path) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
         bytes => parse(&bytes.step_on("read", path)?, &path.to_string_lossy()).map(Some),
     }
 }

@@ -1,8 +1,10 @@
 //! A running sandbox's files, as it sees them.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat2};
@@ -18,32 +20,55 @@ const TRIES: usize = 1000;
 pub struct Root {
     fd: OwnedFd,
     rights: Rights,
-    /// Where a relative path starts.
+    /// Where a relative path starts, and where one that starts with `~` does.
     folder: PathBuf,
+    home: PathBuf,
 }
 
 impl Root {
     /// `stranger` is the sandbox's user on the host, if that is not the caller.
-    pub fn new(fd: OwnedFd, stranger: Option<u32>, folder: impl Into<PathBuf>) -> Self {
-        Self { fd, rights: stranger.map_or(Rights::Caller, Rights::Stranger), folder: folder.into() }
+    pub fn new(fd: OwnedFd, stranger: Option<u32>, folder: PathBuf, home: PathBuf) -> Self {
+        Self { fd, rights: stranger.map_or(Rights::Caller, Rights::Stranger), folder, home }
     }
 
     /// The absolute form of a path inside.
     pub fn absolute(&self, path: &Path) -> PathBuf {
-        self.folder.join(path)
+        match path.as_os_str().as_bytes() {
+            b"~" => self.home.clone(),
+            // The end of a path matters to a copy, so it is kept as it was written.
+            [b'~', b'/', rest @ ..] => self.home.join(OsStr::from_bytes(rest)),
+            _ => self.folder.join(path),
+        }
     }
 
     /// Opens a file. One that `flags` create gets `mode`, less any set-id bit and the umask.
     pub fn open(&self, path: &Path, flags: OFlags, mode: u32) -> io::Result<File> {
         let path = self.absolute(path);
-        let mode = if flags.contains(OFlags::CREATE) { Mode::from_raw_mode(mode & 0o777) } else { Mode::empty() };
-        let careful = if flags.contains(OFlags::PATH) { OFlags::empty() } else { OFlags::NONBLOCK | OFlags::NOCTTY };
-        let (flags, resolve) = (flags | careful | OFlags::CLOEXEC, ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS);
+        let mode = if flags.contains(OFlags::CREATE) {
+            Mode::from_raw_mode(mode & 0o777)
+        } else {
+            Mode::empty()
+        };
+        let careful = if flags.contains(OFlags::PATH) {
+            OFlags::empty()
+        } else {
+            OFlags::NONBLOCK | OFlags::NOCTTY
+        };
+        let (flags, resolve) = (
+            flags | careful | OFlags::CLOEXEC,
+            ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS,
+        );
         // A `..` that meets a rename or a mount anywhere on the machine must be tried again.
-        let tries = (0..TRIES).map(|_| self.rights.apply(|| openat2(&self.fd, &path, flags, mode, resolve)));
+        let tries = (0..TRIES)
+            .map(|_| self.rights.apply(|| openat2(&self.fd, &path, flags, mode, resolve)));
         let mut answers = tries.filter(|opened| !matches!(opened, Err(Errno::AGAIN)));
         let fd = answers.next().unwrap_or(Err(Errno::AGAIN))?;
         refuse_proc(&fd).map(|()| fd.into())
+    }
+
+    /// Its `/proc`, with our own rights, to watch it by.
+    pub fn processes(&self) -> io::Result<Dir> {
+        Dir::new(self.fd.try_clone()?, Rights::Caller).folder("proc")
     }
 
     /// Opens a folder.

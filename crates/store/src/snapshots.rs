@@ -47,7 +47,8 @@ impl Store {
 
     /// Reads a snapshot, and pins its layers.
     pub fn snapshot(&self, name: &str, pins: &mut Pins) -> Result<Snapshot> {
-        let snapshot: Snapshot = record::read(&self.snapshot_file(name)?)?.ok_or_else(|| missing(name))?;
+        let snapshot: Snapshot =
+            record::read(&self.snapshot_file(name)?)?.ok_or_else(|| missing(name))?;
         self.pin(&snapshot.stacks, pins).map(|()| snapshot)
     }
 

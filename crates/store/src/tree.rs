@@ -46,10 +46,13 @@ impl Count<'_> {
                 break;
             }
             let Ok(Some(found)) = folder.meta(&name) else { continue };
-            let is_repeat =
-                found.kind == Kind::File && found.links > 1 && !self.linked.insert(found.identity.1);
+            let is_repeat = found.kind == Kind::File
+                && found.links > 1
+                && !self.linked.insert(found.identity.1);
             self.bytes += if is_repeat { LEAST_BYTES } else { found.allocated.max(LEAST_BYTES) };
-            if found.kind == Kind::Folder && let Ok(inner) = folder.folder(&name) {
+            if found.kind == Kind::Folder
+                && let Ok(inner) = folder.folder(&name)
+            {
                 self.add(&inner, depth + 1)?;
             }
         }

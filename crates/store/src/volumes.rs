@@ -1,7 +1,7 @@
 //! Volumes: named folders that any number of sandboxes can be given.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::error::{Error, Result, Step, checked};
 use crate::layers::Store;
@@ -23,12 +23,16 @@ impl Store {
         self.names("volumes")
     }
 
+    /// The folder with a volume's files, which need not exist.
+    pub fn volume_files(&self, name: &str) -> Result<PathBuf> {
+        Ok(self.path().join("volumes").join(checked(name)?).join(FILES))
+    }
+
     /// Opens a volume, which is made if there is none.
     pub fn volume(&self, name: &str) -> Result<VolumeInUse> {
-        let folder = Path::new("volumes").join(checked(name)?);
         let _shared = self.lock(File::lock_shared)?;
-        let path = self.make(folder.join(FILES))?;
-        let lock = File::open(self.path().join(folder)).and_then(|it| it.lock_shared().map(|()| it));
+        let path = self.make(self.volume_files(name)?)?;
+        let lock = File::open(path.with_file_name("")).and_then(|it| it.lock_shared().map(|()| it));
         Ok(VolumeInUse { _lock: lock.step_on("use", &path)?, path })
     }
 
@@ -39,7 +43,8 @@ impl Store {
         let lock = File::open(&folder).map_err(|_| {
             Error::Refused(format!("there is no volume {name}; `bulkhead volume ls` lists them"))
         })?;
-        lock.try_lock().map_err(|_| Error::Refused(format!("a running sandbox uses the volume {name}")))?;
+        lock.try_lock()
+            .map_err(|_| Error::Refused(format!("a running sandbox uses the volume {name}")))?;
         self.throw_away(&folder)?;
         drop((lock, exclusive));
         self.collect()

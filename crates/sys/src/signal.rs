@@ -137,3 +137,9 @@ pub fn let_through(signal: Signal) {
 pub(crate) fn unblock_all() {
     Signals::of([]).restore();
 }
+
+/// Makes a write to a closed pipe an error, as Rust programs expect.
+pub fn ignore_broken_pipes() {
+    // SAFETY: ignoring a signal runs none of our code.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+}

@@ -1,21 +1,39 @@
 //! The subcommands, one to a file, and the choice among them.
 
+pub mod apply;
 pub mod audit;
 pub mod check;
+pub mod cp;
+pub mod create;
+pub mod diff;
+pub mod discard;
 pub mod doctor;
+pub mod exec;
 pub mod export;
+pub mod fork;
 pub mod harden;
 pub mod image;
 pub mod init;
 pub mod learn;
+pub mod logs;
+pub mod ls;
+pub mod pause;
 pub mod policy;
 pub mod probe;
 pub mod proxy;
+pub mod restore;
+pub mod resume;
+pub mod rm;
 pub mod rules;
 pub mod run;
 pub mod secret;
 pub mod setup;
+pub mod snapshot;
+pub mod snapshots;
+pub mod stats;
+pub mod stop;
 pub mod trust;
+pub mod volume;
 pub mod why;
 
 use std::ffi::OsString;

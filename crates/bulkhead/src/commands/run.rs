@@ -57,11 +57,16 @@ impl Action for Run {
             }
             Err(error) => failure(None, Tier::default(), &error),
         };
-        if let Some(file) = file {
-            file.write(&(output::json_text(&serde_json::to_value(&report)?) + "\n"))?;
-        }
-        Ok(report.exit.code.into())
+        finish(file, &report)
     }
+}
+
+/// Writes the report if it was asked for, and returns its status.
+pub fn finish(file: Option<OutFile>, report: &Report) -> Result<ExitCode, Error> {
+    if let Some(file) = file {
+        file.write(&(output::json_text(&serde_json::to_value(report)?) + "\n"))?;
+    }
+    Ok(report.exit.code.into())
 }
 
 /// Runs a command in a sandbox of its own. Returns the report, and the path of the audit log.
@@ -109,7 +114,8 @@ pub fn raise_descriptor_limit() {
     _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 }
 
-fn failure(name: Option<&str>, tier: Tier, error: &Error) -> Report {
+/// Says why Bulkhead itself failed, and makes a report of that.
+pub fn failure(name: Option<&str>, tier: Tier, error: &Error) -> Report {
     output::say(error);
     let mut report = Report::new(name.unwrap_or_default(), tier, Exit::SETUP_FAILED);
     report.notes.push(error.to_string());

@@ -7,6 +7,7 @@ mod egress;
 mod forward;
 mod guidance;
 mod inspection;
+mod kept;
 mod ports;
 mod proxy;
 mod rules;

@@ -43,6 +43,9 @@ fn lead(init: &Channel) -> Result<()> {
         Err(ending) => return tell(Notice::Ended(job.id, ending)),
     };
     drop(pipes);
+    if job.tracked {
+        tell(Notice::Started(job.id))?;
+    }
 
     // The group that the foreground goes back to, after we have held it.
     let mut front = pid;

@@ -38,10 +38,12 @@ pub trait Link: AsFd {
     fn attend(&mut self) -> Result<()>;
     /// Does timed work, and says how soon to call again.
     fn tick(&mut self) -> Option<Duration>;
+    /// Takes the output pipes that are still held by processes which the job has left behind.
+    fn adopt(&mut self, _pipes: Vec<OwnedFd>) {}
 }
 
 /// A descriptor, and what it is awaited for.
-type Wait<'a> = Option<(BorrowedFd<'a>, PollFlags)>;
+pub type Wait<'a> = Option<(BorrowedFd<'a>, PollFlags)>;
 
 pub fn run<'a>(
     link: &'a mut dyn Link,
@@ -56,7 +58,9 @@ pub fn run<'a>(
     drop(fds);
     let ending = attached.relay();
     let killed = !matches!(ending, Ok(Ending::Exited(_)));
+    let lingering = attached.streams.lingering();
     attached.drain(killed.then_some(PATIENCE))?;
+    attached.link.adopt(lingering);
     ending
 }
 
@@ -179,12 +183,15 @@ impl Attached<'_> {
     }
 }
 
-fn input(fd: BorrowedFd<'_>) -> Wait<'_> {
+pub fn input(fd: BorrowedFd<'_>) -> Wait<'_> {
     Some((fd, PollFlags::IN))
 }
 
 /// Waits, and says which of `waits` are ready.
-fn wait<'a>(waits: impl Iterator<Item = Wait<'a>>, timeout: Option<Duration>) -> Result<Vec<bool>> {
+pub fn wait<'a>(
+    waits: impl Iterator<Item = Wait<'a>>,
+    timeout: Option<Duration>,
+) -> Result<Vec<bool>> {
     let waits: Vec<_> = waits.collect();
     let mut polled: Vec<_> =
         waits.iter().flatten().map(|(fd, flags)| PollFd::from_borrowed_fd(*fd, *flags)).collect();

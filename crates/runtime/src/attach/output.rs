@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::event::PollFlags;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread};
 use rustix::net::{SendFlags, send};
 use rustix::pipe::{SpliceFlags, splice};
@@ -102,6 +102,14 @@ impl<'a> Output<'a> {
         if left == 0 {
             (self.from, self.blocked) = (None, false);
         }
+    }
+
+    /// The pipe, if something can still write to it.
+    pub fn lingering(&self) -> Option<OwnedFd> {
+        let from = self.from.as_ref()?;
+        let hung_up =
+            poll(&mut [PollFd::new(from, PollFlags::empty())], Some(&Timespec::default()));
+        (hung_up == Ok(0)).then(|| from.try_clone().ok())?
     }
 
     pub fn is_done(&self) -> bool {

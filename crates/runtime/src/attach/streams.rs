@@ -129,6 +129,10 @@ impl<'a> Streams<'a> {
         self.terminal.as_mut().is_some_and(|terminal| terminal.advance(keys, screen))
     }
 
+    pub fn lingering(&self) -> Vec<OwnedFd> {
+        self.outputs.iter().filter_map(Output::lingering).collect()
+    }
+
     /// The command has ended: nothing more goes in, and only what it has written comes out.
     pub fn close(&mut self) {
         self.input = None;

@@ -3,11 +3,12 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use bulkhead_jail::layout::Cover;
 use bulkhead_plan::{Access, Mount, Plan, Workspace, WorkspaceMode};
+use rustix::process::{getegid, geteuid};
 
 use super::{View, is_folder, sockets};
 use crate::Home;
@@ -22,13 +23,17 @@ const OWN_FOLDERS: [&str; 6] = ["proc", "sys", "dev", "run", "tmp", "etc"];
 /// The workspace, at its real path.
 pub struct Project {
     pub path: PathBuf,
+    /// What the sandbox can do to the host's files.
     pub access: Access,
+    pub reviewed: bool,
 }
 
 pub fn add(view: &mut View, plan: &Plan, callers_home: Option<&Path>) -> Result<Option<Project>> {
     let project = plan.workspace.as_ref().map(|it| project(it, callers_home)).transpose()?;
-    if let Some(Project { path, access }) = &project {
-        grant(view, path, path, *access)?;
+    match &project {
+        Some(Project { path, reviewed: true, .. }) => review(view, path)?,
+        Some(Project { path, access, .. }) => grant(view, path, path, *access)?,
+        None => {}
     }
     let follow = |mount: &Mount| paths::follow(&mount.source).step_on("mount", &mount.source);
     let sources = plan.mounts.iter().map(follow).collect::<Result<Vec<_>>>()?;
@@ -39,7 +44,7 @@ pub fn add(view: &mut View, plan: &Plan, callers_home: Option<&Path>) -> Result<
     untrusted.extend(project.as_ref().map(|project| &*project.path));
 
     for (mount, source) in mounts() {
-        refuse_planted_link(source, &untrusted)?;
+        refuse_planted_link("mount", source, &untrusted)?;
         let kind = fs::metadata(&source.real).step_on("mount", &mount.source)?.file_type();
         if kind.is_socket() {
             sockets::refuse_engine(source, callers_home)?;
@@ -54,12 +59,7 @@ pub fn add(view: &mut View, plan: &Plan, callers_home: Option<&Path>) -> Result<
 fn project(workspace: &Workspace, callers_home: Option<&Path>) -> Result<Project> {
     let access = match workspace.mode {
         WorkspaceMode::ReadWrite => Access::ReadWrite,
-        WorkspaceMode::ReadOnly => Access::ReadOnly,
-        _ => {
-            return Err(Error::Refused(
-                "the `review` workspace mode is not implemented; use `rw`, `ro` or `none`".into(),
-            ));
-        }
+        _ => Access::ReadOnly,
     };
     let path = paths::follow(&workspace.path).step_on("use the workspace", &workspace.path)?.real;
     if !is_folder(&path) {
@@ -75,12 +75,36 @@ fn project(workspace: &Workspace, callers_home: Option<&Path>) -> Result<Project
             shown(&path)
         )));
     }
-    Ok(Project { path, access })
+    Ok(Project { path, access, reviewed: workspace.mode == WorkspaceMode::Review })
+}
+
+fn review(view: &mut View, workspace: &Path) -> Result<()> {
+    if workspace.parent().is_none() {
+        return Err(refusal(workspace, "a workspace under review cannot span mounts"));
+    }
+    refuse_kernel_folder(workspace)?;
+    view.review(workspace);
+    let group = fs::metadata(workspace).step_on("use the workspace", workspace)?.gid();
+    if !geteuid().is_root() && group != getegid().as_raw() {
+        view.warnings.push(format!(
+            "files of the workspace's group ({group}) cannot be changed under review, because it \
+             is not your present one; run Bulkhead under `sg` or `newgrp`"
+        ));
+    }
+    Ok(())
+}
+
+/// Refuses a host path that leads through a link which a sandbox with `plan` may have made.
+pub fn check_host_path(path: &Followed, plan: &Plan) -> Result<()> {
+    let mounts = plan.mounts.iter().filter(|mount| mount.access == Access::ReadWrite);
+    let granted = mounts.map(|mount| &mount.source).chain(plan.workspace.iter().map(|it| &it.path));
+    let granted: Vec<_> = granted.filter_map(paths::real).collect();
+    refuse_planted_link("copy", path, &granted.iter().map(PathBuf::as_path).collect::<Vec<_>>())
 }
 
 /// The caller's home in `/etc/passwd`, which `$HOME` need not be.
 fn listed_home() -> Option<PathBuf> {
-    let uid = rustix::process::geteuid().as_raw().to_string();
+    let uid = geteuid().as_raw().to_string();
     let users = paths::read("/etc/passwd", 1 << 20).ok()?;
     users.split(|byte| *byte == b'\n').find_map(|line| {
         let mut fields = line.split(|byte| *byte == b':');
@@ -89,13 +113,13 @@ fn listed_home() -> Option<PathBuf> {
     })
 }
 
-fn refuse_planted_link(source: &Followed, untrusted: &[&Path]) -> Result<()> {
+fn refuse_planted_link(verb: &str, source: &Followed, untrusted: &[&Path]) -> Result<()> {
     let escapes = |link: &&PathBuf| {
         untrusted.iter().any(|folder| link.starts_with(folder) && !source.real.starts_with(folder))
     };
     source.links.iter().find(escapes).map_or(Ok(()), |link| {
         Err(Error::Refused(format!(
-            "cannot mount through {}: a sandbox could have made that link, and it leads out to {}; \
+            "cannot {verb} through {}: a sandbox could have made that link, and it leads out to {}; \
              if you mean that path, name it",
             shown(link),
             shown(&source.real)
@@ -115,11 +139,14 @@ fn grant(view: &mut View, source: &Path, target: &Path, access: Access) -> Resul
         }
         return Ok(());
     }
+    refuse_kernel_folder(source).map(|()| view.grant(source, target, access))
+}
+
+fn refuse_kernel_folder(source: &Path) -> Result<()> {
     let in_shared_memory = source.parent().is_some_and(|parent| parent.starts_with("/dev/shm"));
     if KERNEL_FOLDERS.iter().any(|folder| source.starts_with(folder)) && !in_shared_memory {
         return Err(refusal(source, "it leads to the host's processes, limits or devices"));
     }
-    view.grant(source, target, access);
     Ok(())
 }
 

@@ -14,6 +14,8 @@ use std::{env, fs};
 use bulkhead_plan::Plan;
 
 pub use self::authorities::{SYSTEM_BUNDLES, read_authorities, trust};
+pub use self::grants::check_host_path;
+pub use self::toolchains::toolchain_variables;
 pub use self::view::View;
 use crate::error::Result;
 use crate::image::{Root, start_folder};
@@ -26,6 +28,8 @@ pub struct Survey {
     pub folder: PathBuf,
     /// The granted host paths that the sandbox can change.
     pub writable: Vec<PathBuf>,
+    /// The workspace's real path, if it is under review.
+    pub reviewed: Option<PathBuf>,
 }
 
 /// `sockets_guarded` says that the kernel itself keeps the sandbox from the host's Unix sockets.
@@ -34,11 +38,12 @@ pub fn survey(
     state: Option<&Home>,
     sockets_guarded: bool,
     image: Option<Root>,
+    kept: bool,
 ) -> Result<Survey> {
     let callers_home = paths::from_variable("HOME").and_then(paths::real);
     let callers_home = callers_home.as_deref();
     let mut view = View::new(plan.limits.tmpfs_bytes());
-    view.image = image;
+    (view.image, view.kept) = (image, kept);
 
     let workspace = grants::add(&mut view, plan, callers_home)?;
     let repository = workspace.as_ref().and_then(|it| git::share(&mut view, &it.path, it.access));
@@ -48,6 +53,7 @@ pub fn survey(
 
     grants::guard_state(&mut view, state)?;
     sockets::guard(&mut view, callers_home, sockets_guarded)?;
+    let reviewed = workspace.as_ref().filter(|it| it.reviewed).map(|it| it.path.clone());
     let workspace = workspace.map(|workspace| workspace.path);
     let hidden = hide::add(&mut view, plan, workspace.as_deref())?;
     git::configure(&mut view, callers_home, repository.as_deref(), &hidden);
@@ -58,7 +64,7 @@ pub fn survey(
         None => view.home().to_owned(),
     };
     let folder = start_folder(&mut view, plan).unwrap_or(folder);
-    Ok(Survey { view, folder, writable })
+    Ok(Survey { view, folder, writable, reviewed })
 }
 
 fn is_folder(path: &std::path::Path) -> bool {

@@ -143,10 +143,10 @@ fn add_user(view: &mut View, image: Option<&Root>) {
     view.add_file("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
 
     view.add("/var/run", Node::Link("/run".into()));
-    for (folder, mode) in [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/run", 0o755)] {
-        view.scratch(folder, mode);
-    }
-    view.scratch(home, 0o700);
+    view.scratch("/run", 0o755);
+    view.lasting("tmp", "/tmp", 0o1777);
+    view.lasting("var-tmp", "/var/tmp", 0o1777);
+    view.lasting("home", home, 0o700);
     log_in(view, USER, home);
 }
 

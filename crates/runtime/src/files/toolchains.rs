@@ -58,6 +58,11 @@ struct Lender<'a> {
     cargo_cache: fn(Grant) -> Cover,
 }
 
+/// The caller's variables that say where version managers are.
+pub fn toolchain_variables() -> impl Iterator<Item = &'static str> {
+    MANAGERS.iter().map(|(_, variable)| *variable)
+}
+
 /// Sets `PATH` to those of the caller's entries that exist inside, and then the standard ones.
 pub fn add(view: &mut View, plan: &Plan, callers_home: Option<&Path>) {
     if view.image.is_some() {

@@ -37,6 +37,8 @@ pub struct View {
     pub warnings: Vec<String>,
     /// What takes the place of the host's system folders.
     pub image: Option<Root>,
+    /// Whether the home and the temporary folders are stored, and so outlast the sandbox.
+    pub kept: bool,
 }
 
 impl View {
@@ -45,7 +47,7 @@ impl View {
         layout.scratch_bytes = scratch_bytes;
         let folders = ["/".into(), "/dev".into()].into();
         let (covers, shown, env, warnings) = Default::default();
-        Self { layout, folders, covers, shown, env, warnings, image: None }
+        Self { layout, folders, covers, shown, env, warnings, image: None, kept: false }
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
@@ -81,6 +83,25 @@ impl View {
         if self.holder(&at).is_none() {
             self.covers.push((at, Cover::Scratch(mode)));
         }
+    }
+
+    /// The same, but in a sandbox that is kept it is the stored folder `name`.
+    pub fn lasting(&mut self, name: &str, at: impl Into<PathBuf>, mode: u32) {
+        let at = at.into();
+        match self.kept && self.holder(&at).is_none() {
+            true => self.covers.push((at, Cover::Own(name.into(), mode))),
+            false => self.scratch(at, mode),
+        }
+    }
+
+    /// Shows the workspace under a private layer. To the host it is read-only.
+    pub fn review(&mut self, workspace: &Path) {
+        self.show(Grant::new(workspace, Access::ReadOnly), workspace, true, Cover::Review);
+    }
+
+    /// Shows a volume, which is no part of the host's own files.
+    pub fn volume(&mut self, source: &Path, target: PathBuf, access: Access) {
+        self.covers.push((target, Cover::Grant(Grant::new(source, access))));
     }
 
     /// Shows something that the user asked for.
@@ -190,8 +211,8 @@ impl View {
 
 fn rank(cover: &Cover) -> u8 {
     match cover {
-        Cover::Scratch(_) => 0,
-        Cover::Grant(_) | Cover::Cache(_) => 1,
+        Cover::Scratch(_) | Cover::Own(..) => 0,
+        Cover::Grant(_) | Cover::Cache(_) | Cover::Review(_) => 1,
         Cover::Pin => 2,
         Cover::Freeze => 3,
         _ => 4,

@@ -114,7 +114,10 @@ pub(super) fn furnish(root: &Root, layout: &mut Layout) -> Result<()> {
         }
     }
     // This root may make set-id files, which must reach no folder of the host's.
-    let writable = |cover: &&Placed<Cover>| matches!(&cover.what, Cover::Grant(it) if it.access == Access::ReadWrite);
+    let writable = |cover: &&Placed<Cover>| match &cover.what {
+        Cover::Grant(grant) => grant.access == Access::ReadWrite,
+        other => matches!(other, Cover::Review(_)),
+    };
     if let Some(cover) = layout.covers.iter().find(writable) {
         return Err(Error::Refused(format!("a build cannot write to {}", shown(&cover.at))));
     }

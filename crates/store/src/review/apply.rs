@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Gid, Mode, Uid, chownat, fchmod, fchown};
 
@@ -27,10 +27,12 @@ impl Review {
         let workspace = self.sides.host.own_meta().step("examine the workspace")?;
         // Root's sandbox acts as the workspace's owner.
         let owner = rustix::process::geteuid().is_root().then_some(workspace.owner);
-        let (last, first): (Vec<&Change>, Vec<_>) = changes.iter().partition(|it| it.new.is_none() || is_folder(it.host));
+        let (last, first): (Vec<&Change>, Vec<_>) =
+            changes.iter().partition(|it| it.new.is_none() || is_folder(it.host));
         // Git's references go after the objects that they name.
         let is_reference = |it: &&Change| {
-            it.is_gits_own() && !it.path.iter().any(|name| name == "objects")
+            it.is_gits_own()
+                && !it.path.iter().any(|name| name == "objects")
                 && it.new.as_ref().is_some_and(|new| new.kind != Kind::Folder)
         };
         let (references, first): (Vec<_>, Vec<_>) = first.into_iter().partition(is_reference);
@@ -40,7 +42,11 @@ impl Review {
         for Change { path, new, .. } in first.iter().rev() {
             if let Some(Version { kind: Kind::Folder, mode, .. }) = new {
                 let mode = Mode::from_raw_mode(mode & MODE_BITS);
-                self.sides.host.descend(path).and_then(|it| Ok(fchmod(it, mode)?)).step_on("apply", path)?;
+                self.sides
+                    .host
+                    .descend(path)
+                    .and_then(|it| Ok(fchmod(it, mode)?))
+                    .step_on("apply", path)?;
             }
         }
         rustix::fs::syncfs(&self.sides.host).step("flush the workspace")
@@ -51,7 +57,9 @@ impl Review {
         // Replacing another name of a file moves its change time, so that is left out.
         let mark = |state: Option<State>| state.map(|it| State { changed: 0, ..it });
         let is_as_compared = || match State::of(folder.meta(name)?) {
-            now if mark(now) == mark(change.host) || is_folder(now) && is_folder(change.host) => Ok(()),
+            now if mark(now) == mark(change.host) || is_folder(now) && is_folder(change.host) => {
+                Ok(())
+            }
             _ => Err(io::Error::other("the host has just changed it; look at the diff again")),
         };
         is_as_compared()?;
@@ -65,13 +73,20 @@ impl Review {
             Some(_) if matches!(kind, None | Some(Kind::Folder)) => folder.remove(name)?,
             _ => {}
         }
-        let Some(new @ Version { source: Source::Layer(layer), .. }) = &change.new else { return Ok(()) };
+        let Some(new @ Version { source: Source::Layer(layer), .. }) = &change.new else {
+            return Ok(());
+        };
         let (from, _) = self.sides.layers[*layer].holder(&change.path)?;
-        let (user, group) = owner.map(|(user, group)| (Uid::from_raw(user), Gid::from_raw(group))).unzip();
+        let (user, group) =
+            owner.map(|(user, group)| (Uid::from_raw(user), Gid::from_raw(group))).unzip();
         match new.kind {
             Kind::File => {
                 let source = from.read(name)?;
-                let allowed = MODE_BITS | change.host.filter(|it| it.kind == Kind::File).map_or(0, |it| it.mode & 0o002);
+                let allowed = MODE_BITS
+                    | change
+                        .host
+                        .filter(|it| it.kind == Kind::File)
+                        .map_or(0, |it| it.mode & 0o002);
                 return folder.put(name, 0o600, |file| {
                     copy_contents(&source, file)?;
                     fchown(&file, user, group)?;
@@ -86,13 +101,15 @@ impl Review {
     }
 
     /// After [`Review::apply`] to a stack that stays mounted: makes what was written the base.
-    pub fn accept(&mut self, changes: &[&Change]) -> Result<()> {
+    /// Each path comes with whether it was removed.
+    pub fn accept(&mut self, paths: &[(PathBuf, bool)]) -> Result<()> {
         let _lock = self.bases.lock().step("lock the review")?;
-        for Change { path, new, .. } in changes {
+        for (path, removed) in paths {
             let mut base = Base::default();
-            if new.is_some() && let Ok((folder, name)) = self.sides.host.holder(path) {
+            if !removed && let Ok((folder, name)) = self.sides.host.holder(path) {
                 base.state = State::of(folder.meta(name).step_on("examine", path)?);
-                base.copy = base.state.and_then(|state| walk::keep(&self.bases, &folder, path, state));
+                base.copy =
+                    base.state.and_then(|state| walk::keep(&self.bases, &folder, path, state));
             }
             self.bases.set(path, base).step("note what was applied")?;
         }
@@ -112,7 +129,9 @@ impl Review {
         let (mut folders, mut covered) = (BTreeSet::new(), None);
         for change in kept {
             let path = &*change.path;
-            if covered.is_some_and(|top| path.starts_with(top)) || change.new.is_none() && above_dropped.contains(path) {
+            if covered.is_some_and(|top| path.starts_with(top))
+                || change.new.is_none() && above_dropped.contains(path)
+            {
                 continue;
             }
             let is_folder = change.new.as_ref().is_some_and(|new| new.kind == Kind::Folder);
@@ -123,7 +142,8 @@ impl Review {
         for path in folders.iter().rev().filter(|path| path.file_name().is_some()) {
             let mut sides = self.sides.layers.iter().chain([&self.sides.host]);
             let model = sides.find_map(|side| side.descend(path).and_then(|it| it.own_meta()).ok());
-            let finish = |it: crate::Meta| set_mode_and_time(top.descend(path)?, it.mode, it.modified);
+            let finish =
+                |it: crate::Meta| set_mode_and_time(top.descend(path)?, it.mode, it.modified);
             model.map(finish).transpose().step_on("keep", path)?;
         }
         let wanted = |path: &Path| paths.contains(path) && !above_dropped.contains(path);
@@ -132,8 +152,11 @@ impl Review {
     }
 
     fn place(&self, change: &Change, top: &Dir) -> io::Result<()> {
-        let (parent, name) = change.path.parent().zip(change.path.file_name()).ok_or(ErrorKind::InvalidInput)?;
-        let folder = parent.iter().try_fold(top.descend("".as_ref())?, |up, name| up.make_folder(name, 0o700))?;
+        let (parent, name) =
+            change.path.parent().zip(change.path.file_name()).ok_or(ErrorKind::InvalidInput)?;
+        let folder = parent
+            .iter()
+            .try_fold(top.descend("".as_ref())?, |up, name| up.make_folder(name, 0o700))?;
         match &change.new {
             Some(Version { kind: Kind::Folder, .. }) => folder.make_folder(name, 0o700).map(drop),
             Some(Version { source: Source::Layer(layer), .. }) => {

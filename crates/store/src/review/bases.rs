@@ -35,7 +35,14 @@ impl State {
     /// Sockets and devices count as absent.
     pub fn of(meta: Option<Meta>) -> Option<Self> {
         let Meta { kind, mode, len, identity: (_, inode), modified, changed, .. } = meta?;
-        matches!(kind, Kind::File | Kind::Link | Kind::Folder).then_some(Self { kind, mode, len, inode, modified, changed })
+        matches!(kind, Kind::File | Kind::Link | Kind::Folder).then_some(Self {
+            kind,
+            mode,
+            len,
+            inode,
+            modified,
+            changed,
+        })
     }
 }
 
@@ -94,7 +101,9 @@ impl Bases {
             }
         }
         // A line that a kill cut short is left out, and its path is looked at again.
-        for Line { path, mut base } in text.split(|byte| *byte == b'\n').flat_map(serde_json::from_slice) {
+        for Line { path, mut base } in
+            text.split(|byte| *byte == b'\n').flat_map(serde_json::from_slice)
+        {
             base.copy = base.copy.and_then(|copy| Some(self.top.join(copy.file_name()?)));
             let path = match path {
                 Name::Text(text) => text.into(),
@@ -135,7 +144,11 @@ impl Bases {
     /// Call with the lock held.
     pub fn save(&mut self) -> io::Result<()> {
         if !self.unsaved.is_empty() {
-            let list = File::options().write(true).create(true).truncate(false).open(self.top.join(LIST))?;
+            let list = File::options()
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .open(self.top.join(LIST))?;
             list.write_all_at(&self.unsaved, self.read)?;
             self.read += std::mem::take(&mut self.unsaved).len() as u64;
         }
@@ -149,8 +162,11 @@ impl Bases {
             if text.is_empty() {
                 fs::create_dir(&folder)?;
             }
-            if let Some((copy, name)) = base.copy.as_ref().and_then(|it| Some((it, it.file_name()?))) {
-                fs::hard_link(copy, folder.join(name)).or_else(|_| fs::copy(copy, folder.join(name)).map(drop))?;
+            if let Some((copy, name)) =
+                base.copy.as_ref().and_then(|it| Some((it, it.file_name()?)))
+            {
+                fs::hard_link(copy, folder.join(name))
+                    .or_else(|_| fs::copy(copy, folder.join(name)).map(drop))?;
             }
             write_line(&mut text, path, base)?;
         }
@@ -161,7 +177,8 @@ impl Bases {
 /// The newline comes first, to end any line that was cut short.
 fn write_line(out: &mut Vec<u8>, path: &Path, base: &Base) -> io::Result<()> {
     let copy = base.copy.as_ref().and_then(|it| it.file_name()).map(PathBuf::from);
-    let path = path.to_str().map_or_else(|| Name::Bytes(path.into()), |text| Name::Text(text.into()));
+    let path =
+        path.to_str().map_or_else(|| Name::Bytes(path.into()), |text| Name::Text(text.into()));
     out.write_all(b"\n")?;
     Ok(serde_json::to_writer(out, &Line { path, base: Base { copy, ..base.clone() } })?)
 }

@@ -14,7 +14,9 @@ pub(super) fn same(one: &[u8], other: &[u8]) -> bool {
 /// Each entry's mode, and its object, flags and path. `None` for a version other than 2 and 3, for
 /// SHA-256, and for an index with an extension that git may not ignore.
 fn staged(index: &[u8]) -> Option<Vec<[&[u8]; 2]>> {
-    let number = |bytes: &[u8], at: usize| Some(u32::from_be_bytes(bytes.get(at..at + 4)?.try_into().ok()?) as usize);
+    let number = |bytes: &[u8], at: usize| {
+        Some(u32::from_be_bytes(bytes.get(at..at + 4)?.try_into().ok()?) as usize)
+    };
     if !index.starts_with(b"DIRC") || !matches!(number(index, 4)?, 2 | 3) {
         return None;
     }

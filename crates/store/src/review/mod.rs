@@ -17,8 +17,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-pub(crate) use self::bases::{Bases, FOLDER};
 use self::bases::State;
+pub(crate) use self::bases::{Bases, FOLDER};
 pub use self::patch::Style;
 pub use self::renames::Paired;
 use self::walk::Walk;
@@ -119,7 +119,11 @@ impl Review {
         let mode = self.sides.host.own_meta().step("examine the workspace")?.mode;
         // The top layer's own folder stands for the workspace's.
         let top = self.sides.layers.first().ok_or(io::ErrorKind::NotFound);
-        rustix::fs::fchmod(top.step("open a layer")?, rustix::fs::Mode::from_raw_mode(mode | 0o700)).step("prepare a layer")?;
+        rustix::fs::fchmod(
+            top.step("open a layer")?,
+            rustix::fs::Mode::from_raw_mode(mode | 0o700),
+        )
+        .step("prepare a layer")?;
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         // Without it every change of the host's counts as unseen, which is safe.
         _ = fs::write(self.since_file(), now.to_string());
@@ -146,7 +150,8 @@ impl Review {
         let mine = Merged::open(&self.store, &self.stack)?;
         let _lock = self.bases.lock().step("lock the review")?;
         let since = fs::read_to_string(self.since_file()).ok().and_then(|it| it.parse().ok());
-        let mut walk = Walk { sides: &self.sides, bases: &mut self.bases, since: since.unwrap_or(0), changes };
+        let mut walk =
+            Walk { sides: &self.sides, bases: &mut self.bases, since: since.unwrap_or(0), changes };
         let (walked, changes) = (walk.top(&mine), walk.changes);
         // On a full disk the changes can still be shown, applied and discarded.
         _ = self.bases.save();
@@ -178,8 +183,15 @@ impl Sides {
         self.open(path, version)?.read_to_end(&mut bytes).map(|_| bytes)
     }
 
-    fn same(&self, path: &Path, one: Option<&Version>, other: Option<&Version>) -> io::Result<bool> {
-        let (Some(one), Some(other)) = (one, other) else { return Ok(one.is_none() && other.is_none()) };
+    fn same(
+        &self,
+        path: &Path,
+        one: Option<&Version>,
+        other: Option<&Version>,
+    ) -> io::Result<bool> {
+        let (Some(one), Some(other)) = (one, other) else {
+            return Ok(one.is_none() && other.is_none());
+        };
         if one.kind != other.kind || one.kind == Kind::Folder {
             return Ok(one.kind == other.kind);
         }

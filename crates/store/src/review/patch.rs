@@ -45,7 +45,9 @@ impl Review {
             version.as_ref().filter(|it| it.kind != Kind::Folder).map(|it| (&*change.path, it))
         });
         let parts = match old.zip(new) {
-            Some((before, after)) if before.1.kind != after.1.kind => vec![(old, None), (None, new)],
+            Some((before, after)) if before.1.kind != after.1.kind => {
+                vec![(old, None), (None, new)]
+            }
             _ => vec![(old, new)],
         };
         let mut out = Vec::new();
@@ -56,7 +58,14 @@ impl Review {
         Ok(out)
     }
 
-    fn part(&self, old: Side<'_>, new: Side<'_>, percent: Option<u8>, style: Style, out: &mut Vec<u8>) -> io::Result<()> {
+    fn part(
+        &self,
+        old: Side<'_>,
+        new: Side<'_>,
+        percent: Option<u8>,
+        style: Style,
+        out: &mut Vec<u8>,
+    ) -> io::Result<()> {
         let (Some((from, _)), Some((to, _))) = (old.or(new), new.or(old)) else { return Ok(()) };
         let (a, b) = (quoted("a/", from), quoted("b/", to));
         writeln!(out, "diff --git {a} {b}")?;
@@ -65,7 +74,8 @@ impl Review {
             (Some(old), Some(new)) if (old.mode ^ new.mode) & MODE_BITS != 0 => {
                 // Git knows only whether a file is executable. Another change is spelled out.
                 let exact = git_mode(old) == git_mode(new);
-                let [old, new] = [old, new].map(|it| if exact { 0o100000 | it.mode } else { git_mode(it) });
+                let [old, new] =
+                    [old, new].map(|it| if exact { 0o100000 | it.mode } else { git_mode(it) });
                 writeln!(out, "old mode {old:o}\nnew mode {new:o}")?;
             }
             (Some(_), Some(new)) => kept_mode = format!(" {:o}", git_mode(new)),
@@ -81,13 +91,18 @@ impl Review {
         let longest = [old, new].iter().flatten().map(|(_, it)| it.len).max().unwrap_or(0);
         match style {
             _ if percent == Some(100) => return Ok(()),
-            Style::Readable if longest > MAX_TEXT => return writeln!(out, "Binary files {a} and {b} differ"),
+            Style::Readable if longest > MAX_TEXT => {
+                return writeln!(out, "Binary files {a} and {b} differ");
+            }
             Style::Exact if longest > MAX_BINARY => {
-                return Err(io::Error::other("a patch holds files of up to 256 MiB; `cp` copies any"));
+                return Err(io::Error::other(
+                    "a patch holds files of up to 256 MiB; `cp` copies any",
+                ));
             }
             _ => {}
         }
-        let read = |side: Side<'_>| side.map(|(path, it)| self.sides.contents(path, it)).transpose();
+        let read =
+            |side: Side<'_>| side.map(|(path, it)| self.sides.contents(path, it)).transpose();
         let (old, new) = (read(old)?, read(new)?);
         if old == new {
             return Ok(());
@@ -142,12 +157,18 @@ fn quoted(prefix: &str, path: &Path) -> String {
         _ => format!("\\{byte:03o}"),
     };
     let text: String = bytes.iter().map(escape).collect();
-    if text.len() == bytes.len() { format!("{prefix}{text}") } else { format!("\"{prefix}{text}\"") }
+    if text.len() == bytes.len() {
+        format!("{prefix}{text}")
+    } else {
+        format!("\"{prefix}{text}\"")
+    }
 }
 
 fn hunks(old: &[u8], new: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    let [old, new] = [old, new].map(|it| it.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
-    let steps = capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + PATIENCE));
+    let [old, new] =
+        [old, new].map(|it| it.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
+    let steps =
+        capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + PATIENCE));
     // The ranges of the steps say how long each is, but not always where an empty one stands.
     let (mut old_at, mut new_at) = (0, 0);
     for hunk in group_diff_ops(steps, CONTEXT) {
@@ -168,7 +189,9 @@ fn hunks(old: &[u8], new: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
                 DiffTag::Equal => [(b' ', before), (b' ', &[][..])],
                 _ => [(b'-', before), (b'+', after)],
             };
-            for (sign, line) in groups.iter().flat_map(|(sign, lines)| lines.iter().map(move |line| (sign, line))) {
+            for (sign, line) in
+                groups.iter().flat_map(|(sign, lines)| lines.iter().map(move |line| (sign, line)))
+            {
                 out.push(*sign);
                 out.extend(safe(line));
                 if !line.ends_with(b"\n") {

@@ -34,7 +34,9 @@ impl Review {
     pub fn pair<'a>(&self, changes: &[&'a Change]) -> Result<Vec<Paired<'a>>> {
         let side = |pick: fn(&'a Change) -> [&'a Option<Version>; 2]| -> Vec<Side<'a>> {
             let one = |(index, change): (usize, &&'a Change)| match pick(change) {
-                [Some(it), None] if it.kind != Kind::Folder && (1..MAX_SAME).contains(&it.len) => Some((index, *change, it)),
+                [Some(it), None] if it.kind != Kind::Folder && (1..MAX_SAME).contains(&it.len) => {
+                    Some((index, *change, it))
+                }
                 _ => None,
             };
             changes.iter().enumerate().filter_map(one).collect()
@@ -43,7 +45,8 @@ impl Review {
         let mut found = self.same_contents(&gone, &added)?;
         let mut taken: BTreeSet<_> = found.values().map(|(from, _)| *from).collect();
 
-        let may_be_similar = |version: &Version| version.kind == Kind::File && version.len <= MAX_SIMILAR;
+        let may_be_similar =
+            |version: &Version| version.kind == Kind::File && version.len <= MAX_SIMILAR;
         gone.retain(|(index, _, version)| !taken.contains(index) && may_be_similar(version));
         added.retain(|(index, _, version)| !found.contains_key(index) && may_be_similar(version));
         if (1..=MAX_PAIRS).contains(&(gone.len() * added.len())) {
@@ -60,12 +63,19 @@ impl Review {
         Ok(changes.iter().enumerate().filter_map(paired).collect())
     }
 
-    fn same_contents(&self, gone: &[Side<'_>], added: &[Side<'_>]) -> Result<BTreeMap<usize, (usize, u8)>> {
+    fn same_contents(
+        &self,
+        gone: &[Side<'_>],
+        added: &[Side<'_>],
+    ) -> Result<BTreeMap<usize, (usize, u8)>> {
         let lengths = |sides: &[Side<'_>]| sides.iter().map(|it| it.2.len).collect::<BTreeSet<_>>();
         let shared = &lengths(gone) & &lengths(added);
         let digest = |(_, change, version): &Side<'_>| {
             let mut hasher = Hashing(Sha1::new_with_prefix([u8::from(version.kind == Kind::Link)]));
-            let copied = self.sides.open(&change.path, version).and_then(|mut it| std::io::copy(&mut it, &mut hasher));
+            let copied = self
+                .sides
+                .open(&change.path, version)
+                .and_then(|mut it| std::io::copy(&mut it, &mut hasher));
             copied.step_on("read", &change.path).map(|_| hasher.0.finalize())
         };
         let mut sources = HashMap::<_, Vec<&Side<'_>>>::new();
@@ -85,14 +95,19 @@ impl Review {
         // The bytes that each distinct line takes.
         let lines = |(_, change, version): &Side<'_>| {
             let mut lines = HashMap::<u64, u64>::new();
-            for line in self.contents(&change.path, version)?.split_inclusive(|byte| *byte == b'\n') {
-                *lines.entry(BuildHasherDefault::<DefaultHasher>::new().hash_one(line)).or_default() += line.len() as u64;
+            for line in self.contents(&change.path, version)?.split_inclusive(|byte| *byte == b'\n')
+            {
+                *lines
+                    .entry(BuildHasherDefault::<DefaultHasher>::new().hash_one(line))
+                    .or_default() += line.len() as u64;
             }
             Ok(lines)
         };
         let mut holders = HashMap::<u64, Vec<(usize, u64)>>::new();
         for (place, side) in gone.iter().enumerate() {
-            lines(side)?.into_iter().for_each(|(line, bytes)| holders.entry(line).or_default().push((place, bytes)));
+            lines(side)?
+                .into_iter()
+                .for_each(|(line, bytes)| holders.entry(line).or_default().push((place, bytes)));
         }
         let mut pairs = Vec::new();
         for side in added {
@@ -102,7 +117,9 @@ impl Review {
                     common[*place] += bytes.min(*theirs);
                 }
             }
-            let pair = |(from, common): (&Side<'_>, u64)| ((common * 100 / from.2.len.max(side.2.len)).min(99) as u8, from.0, side.0);
+            let pair = |(from, common): (&Side<'_>, u64)| {
+                ((common * 100 / from.2.len.max(side.2.len)).min(99) as u8, from.0, side.0)
+            };
             pairs.extend(gone.iter().zip(common).map(pair).filter(|it| it.0 >= LEAST_PERCENT));
         }
         pairs.sort_by_key(|(percent, ..)| std::cmp::Reverse(*percent));

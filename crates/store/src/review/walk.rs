@@ -42,7 +42,8 @@ impl Walk<'_> {
     }
 
     fn folder(&mut self, mine: &Merged, place: Place<'_>) -> Result<()> {
-        let entries = check_depth(place.path).and_then(|()| mine.entries()).step_on("compare", place.path)?;
+        let entries =
+            check_depth(place.path).and_then(|()| mine.entries()).step_on("compare", place.path)?;
         for entry in &entries {
             self.entry(mine, entry, place)?;
         }
@@ -56,7 +57,10 @@ impl Walk<'_> {
     fn entry(&mut self, mine: &Merged, entry: &Entry<'_>, place: Place<'_>) -> Result<()> {
         let (name, path) = (&*entry.name, &place.path.join(&entry.name));
         let is_settled = |base: &Base| base.copy.is_some() || base.state.is_none();
-        if self.changes.is_none() && entry.kind != Kind::Folder && self.bases.get(path).is_some_and(is_settled) {
+        if self.changes.is_none()
+            && entry.kind != Kind::Folder
+            && self.bases.get(path).is_some_and(is_settled)
+        {
             return Ok(());
         }
         let look = |folder: &Dir| folder.meta(name).map(State::of).step_on("compare", path);
@@ -67,7 +71,8 @@ impl Walk<'_> {
 
         if ours.as_ref().is_none_or(|it| it.kind != Kind::Folder) {
             let is_new = place.new || self.bases.get(path).is_some_and(|it| it.state.is_none());
-            let listed = host.filter(|_| !is_new).map(|it| self.removed_from(&it, path, &BTreeSet::new()));
+            let listed =
+                host.filter(|_| !is_new).map(|it| self.removed_from(&it, path, &BTreeSet::new()));
             let has_more = listed.transpose()?.unwrap_or(false);
             return self.judge(place, name, ours, theirs, has_more).step_on("compare", path);
         }
@@ -80,7 +85,10 @@ impl Walk<'_> {
         let inner = mine.folder(name).step_on("compare", path)?;
         let was_folder = |base: &Base| base.state.is_some_and(|it| it.kind == Kind::Folder);
         let new = self.bases.get(path).map_or(place.new, |base| !was_folder(base));
-        self.folder(&inner, Place { path, host: host.as_ref(), replaced: place.replaced || inner.opaque, new })
+        self.folder(
+            &inner,
+            Place { path, host: host.as_ref(), replaced: place.replaced || inner.opaque, new },
+        )
     }
 
     /// Judges the entries of a host folder that the sandbox has removed. Returns whether the host
@@ -99,14 +107,21 @@ impl Walk<'_> {
                 continue;
             }
             if *kind == Kind::Folder {
-                has_more |= self.removed_from(&host.folder(name).step_on("compare", inner)?, inner, &BTreeSet::new())?;
+                has_more |= self.removed_from(
+                    &host.folder(name).step_on("compare", inner)?,
+                    inner,
+                    &BTreeSet::new(),
+                )?;
             }
             let place = Place { path, host: Some(host), replaced: true, new: false };
             let theirs = host.meta(name).map(State::of);
-            theirs.and_then(|theirs| self.judge(place, name, None, theirs, false)).step_on("compare", inner)?;
+            theirs
+                .and_then(|theirs| self.judge(place, name, None, theirs, false))
+                .step_on("compare", inner)?;
         }
         if !listed {
-            let noted = host.own_meta().map(|it| Base { state: State::of(Some(it)), ..Base::default() });
+            let noted =
+                host.own_meta().map(|it| Base { state: State::of(Some(it)), ..Base::default() });
             noted.and_then(|base| self.bases.set(path, base)).step_on("compare", path)?;
         }
         Ok(has_more)
@@ -124,7 +139,9 @@ impl Walk<'_> {
         let base = self.base(place, &path, host, new.is_some())?;
         let Some(changes) = &mut self.changes else { return Ok(()) };
 
-        let same = |one: &Option<Version>, other: &Option<Version>| self.sides.same(&path, one.as_ref(), other.as_ref());
+        let same = |one: &Option<Version>, other: &Option<Version>| {
+            self.sides.same(&path, one.as_ref(), other.as_ref())
+        };
         let theirs = host.map(|state| Version::of(state, Source::Host));
         let is_folder = |state: Option<State>| state.is_some_and(|it| it.kind == Kind::Folder);
         let (old, host_is_base) = match (base.state, base.copy) {
@@ -147,7 +164,13 @@ impl Walk<'_> {
     }
 
     /// The base of a path, which is taken now if it has none. With `whole`, so are its contents.
-    fn base(&mut self, place: Place<'_>, path: &Path, host: Option<State>, whole: bool) -> io::Result<Base> {
+    fn base(
+        &mut self,
+        place: Place<'_>,
+        path: &Path,
+        host: Option<State>,
+        whole: bool,
+    ) -> io::Result<Base> {
         let known = self.bases.get(path).cloned();
         if known.is_none() && (place.new || place.host.is_none()) {
             return Ok(Base::default());
@@ -155,7 +178,11 @@ impl Walk<'_> {
         let late = host.is_some_and(|it| it.changed > self.since);
         let mut base = known.clone().unwrap_or(Base { state: host, late, copy: None });
         let lacks_copy = whole && base.copy.is_none() && base.state == host;
-        let copy = place.host.zip(host).filter(|_| lacks_copy).and_then(|(at, state)| keep(self.bases, at, path, state));
+        let copy = place
+            .host
+            .zip(host)
+            .filter(|_| lacks_copy)
+            .and_then(|(at, state)| keep(self.bases, at, path, state));
         if known.is_none() || copy.is_some() {
             base.copy = copy;
             self.bases.set(path, base.clone())?;
@@ -165,7 +192,12 @@ impl Walk<'_> {
 }
 
 /// Copies a file or a link of the host's, unless that fails or it changes meanwhile.
-pub(super) fn keep(bases: &Bases, folder: &Dir, path: &Path, state: State) -> Option<std::path::PathBuf> {
+pub(super) fn keep(
+    bases: &Bases,
+    folder: &Dir,
+    path: &Path,
+    state: State,
+) -> Option<std::path::PathBuf> {
     let name = path.file_name().filter(|_| state.kind != Kind::Folder && state.len <= MAX_COPY)?;
     let copy = bases.keep(|file| {
         match state.kind {

@@ -39,7 +39,7 @@ fn details(record: &Value) -> Vec<String> {
             let words = record["argv"].as_array().into_iter().flatten();
             vec![words.map(|word| shell_word(text(word))).collect::<Vec<_>>().join(" ")]
         }
-        "exit" => {
+        "exit" | "ended" => {
             vec![labelled("status ", &record["exit"]["code"]), text(&record["exit"]["reason"])]
         }
         "suppressed" => vec![format!("{} further denials", field("count"))],

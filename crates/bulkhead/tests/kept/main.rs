@@ -1,0 +1,11 @@
+//! Long-lived sandboxes, through the real binary.
+
+mod commands;
+mod copy;
+mod crashes;
+mod disk;
+mod lifecycle;
+mod review;
+mod snapshots;
+#[path = "../support/mod.rs"]
+mod support;
