@@ -188,14 +188,20 @@ impl Store {
         added
     }
 
-    /// Takes a folder out of the store in one step. [`Store::collect`] then removes it.
-    pub fn throw_away(&self, folder: &Path) -> Result<()> {
-        let id = new_id().step("name a folder")?;
-        let moved = self
-            .make("trash")
-            .and_then(|trash| fs::rename(folder, trash.join(&id)).step_on("remove", folder));
+    /// Removes a sandbox's folder, which the caller has locked, and the layers that only it used.
+    pub fn remove_sandbox(&self, name: &str) -> Result<()> {
+        let thrown = self.throw_away(&self.sandbox(name)?)?;
+        tree::remove(&thrown).step_on("remove", &thrown).and_then(|()| self.collect())
+    }
+
+    /// Takes a folder out of the store in one step, to where [`Store::collect`] removes it.
+    pub(crate) fn throw_away(&self, folder: &Path) -> Result<PathBuf> {
+        let thrown = self.0.join("trash").join(new_id().step("name a folder")?);
         // On a full disk there may be no room in the trash.
-        moved.or_else(|_| tree::remove(folder).step_on("remove", folder))
+        if self.make("trash").is_err() || fs::rename(folder, &thrown).is_err() {
+            tree::remove(folder).step_on("remove", folder)?;
+        }
+        Ok(thrown)
     }
 
     /// Puts a new layer on top of `stack`, whose present top must no longer be mounted. One that

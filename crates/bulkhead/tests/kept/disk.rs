@@ -105,26 +105,26 @@ fn on_small_disks(host: &Host, script: &str) -> Ran {
 fn a_full_disk_gives_a_clear_error_and_loses_nothing() {
     let host = Host::new();
     let script = r#"
-        fill() { cat /dev/zero >$1/filler 2>/dev/null; sync -f $1; cat /dev/zero >>$1/filler 2>/dev/null; }
-        tried() { bulkhead "$@" 2>&1 | grep -qi 'no space' && echo "$1: no space"; }
+        fill() { for size in 64K 1K 1K; do sync -f $full; dd if=/dev/zero bs=$size >>$full/filler 2>/dev/null; done; }
+        tried() { fill; bulkhead "$@" 2>&1 | grep -qi 'no space' && echo "$1: no space"; }
         mkdir $SMALL/project; cd $SMALL/project; echo old >file
         bulkhead create --name a --workspace-mode review -- sleep 300
         bulkhead exec a -- sh -c 'seq 400000 | tee file >~/file'
         bulkhead snapshot a first; bulkhead snapshots export first $HOME/first.tgz
         bulkhead exec a -- cp file /tmp/file
 
-        fill $SMALL
+        full=$SMALL
         tried apply a; tried cp a:/tmp/file .; tried snapshots export first archive
         ls -A; cat file; rm $SMALL/filler
 
-        fill $BULKHEAD_HOME
+        full=$BULKHEAD_HOME
         tried snapshot a second; tried fork a b; tried create --name c; tried restore a first
         tried snapshots import $HOME/first.tgz copy
         rm $BULKHEAD_HOME/filler
 
         bulkhead ls -q; bulkhead exec a -- sh -c 'cat file ~/file /tmp/file | wc -l'
         bulkhead restore a first; bulkhead apply a; wc -l <file
-        fill $BULKHEAD_HOME; bulkhead rm a; bulkhead snapshots rm first; ls $BULKHEAD_HOME/store/layers
+        fill; bulkhead rm a; bulkhead snapshots rm first; ls $BULKHEAD_HOME/store/layers
     "#;
     let expected = "apply: no space\ncp: no space\nsnapshots: no space\nfile\nold\nsnapshot: no space\nfork: no space\n\
                     create: no space\nrestore: no space\nsnapshots: no space\na\n1200000\n400000";

@@ -96,8 +96,7 @@ impl Place {
     /// Removes the folder, and the layers that only it used. Its processes must be gone.
     pub fn delete(&self, _: &Turn) -> Result<()> {
         self.home.images().release(&self.name)?;
-        self.store.throw_away(&self.folder)?;
-        Ok(self.store.collect()?)
+        Ok(self.store.remove_sandbox(&self.name)?)
     }
 
     pub fn turn(&self) -> Result<Turn> {
