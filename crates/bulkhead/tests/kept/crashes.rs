@@ -91,7 +91,8 @@ fn a_killed_apply_leaves_whole_files_and_can_be_run_again() {
         let files = fill(&lab, "a", ".", round);
         run("apply a");
         assert_eq!(lab.outside("cat a/* b/* | wc -l").ok(), "120");
-        assert_eq!(lab.sh("a", TREE).clean(), files);
+        // The file that was being written may be left under its spare name, until the next apply.
+        assert_eq!(lab.sh("a", &format!("({TREE}) | grep -v /.bulkhead-")).clean(), files);
         lab.ask("apply a").clean();
         assert_eq!(lab.outside(TREE).ok(), files);
     });
