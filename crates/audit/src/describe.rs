@@ -50,6 +50,8 @@ pub fn describe(plan: &Plan) -> Value {
             "toolchains": plan.toolchains,
             "policies": paths(&plan.policy_files),
         },
+        "tools": plan.tools,
+        "parent": plan.parent,
         "env": {"names": plan.env.keys().collect::<Vec<_>>()},
         "process": {"tracing": plan.tracing, "workdir": plan.workdir.as_ref().map(|it| it.to_string_lossy())},
         "network": {

@@ -16,6 +16,7 @@ pub struct PlanFlags {
     /// `--no-policy`.
     pub no_policy: bool,
     given: Vec<(&'static str, OsString)>,
+    no_default_workspace: bool,
 }
 
 impl PlanFlags {
@@ -31,6 +32,16 @@ impl PlanFlags {
         more
     }
 
+    /// The same for a subcommand that grants a workspace only when it is asked to.
+    pub fn without_default_workspace(&self) -> Self {
+        Self { no_default_workspace: true, ..self.clone() }
+    }
+
+    /// The names of those that were given.
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.given.iter().map(|(name, _)| *name)
+    }
+
     /// Only the values of `--name`, for the policy crate.
     pub fn only(&self, name: &str) -> Result<Flags, Error> {
         let given = self.given.iter().filter(|(own, _)| *own == name).cloned().collect();
@@ -40,6 +51,9 @@ impl PlanFlags {
     /// The flags, for the policy crate.
     pub fn settings(&self) -> Result<Flags, Error> {
         let mut flags = Flags::default();
+        if self.no_default_workspace {
+            flags.drop_default_workspace();
+        }
         for (name, value) in &self.given {
             flags.push(name, value)?;
         }
@@ -113,6 +127,7 @@ impl FromArgMatches for PlanFlags {
             policy: matches.get_one("policy").cloned(),
             no_policy: matches.get_flag("no-policy"),
             given: given.collect(),
+            no_default_workspace: false,
         })
     }
 

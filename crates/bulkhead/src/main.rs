@@ -19,7 +19,7 @@ use std::process::ExitCode;
 use commands::Entry;
 
 const COMMANDS: &[Entry] = &[
-    Entry::of::<commands::run::Run>("run"),
+    Entry::quick::<commands::run::Run>("run"),
     Entry::of::<commands::image::Images>("image"),
     Entry::of::<commands::create::Create>("create"),
     Entry::of::<commands::exec::Exec>("exec"),
@@ -39,6 +39,9 @@ const COMMANDS: &[Entry] = &[
     Entry::of::<commands::fork::Fork>("fork"),
     Entry::of::<commands::snapshots::Snapshots>("snapshots"),
     Entry::of::<commands::volume::Volume>("volume"),
+    Entry::quick::<commands::code::Code>("code"),
+    Entry::of::<commands::context::Context>("context"),
+    Entry::quick::<commands::wasm::Wasm>("wasm"),
     Entry::of::<commands::init::Init>("init"),
     Entry::of::<commands::trust::Trust>("trust"),
     Entry::of::<commands::doctor::Doctor>("doctor"),
@@ -59,7 +62,11 @@ const COMMANDS: &[Entry] = &[
 bulkhead_sys::entry!(start);
 
 fn start() -> ExitCode {
+    bulkhead_runtime::own::this_is_bulkhead();
     bulkhead_runtime::launch_if_asked();
+    if let Some(status) = bulkhead_tools::serve_if_asked() {
+        return status;
+    }
     commands::dispatch(COMMANDS, std::env::args_os().collect()).unwrap_or_else(|error| {
         output::say(error);
         ExitCode::from(bulkhead_plan::report::Exit::SETUP_FAILED.code)

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use bulkhead_plan::{Network, Plan};
+use bulkhead_plan::{Network, Plan, Tool};
 use bulkhead_sys::fork::Child;
 use bulkhead_sys::landlock::Abi;
 use bulkhead_sys::spawn::remove_folders_after;
@@ -84,6 +84,9 @@ impl Shell {
         // Init is born in its v2 cgroup. Those of v1 are made while it is already at work.
         let mut cgroups = Cgroups::new(&plan.limits);
         cgroups.make_v2()?;
+        if plan.tools.contains(&Tool::RunCode) {
+            cgroups.make_room()?;
+        }
         let (channel, for_init) = Channel::pair().step("make a socket for init")?;
         let init = launcher.launch(for_init, cgroups.birthplace(), landlock.is_none())?;
         let pid = init.pid;
@@ -259,6 +262,11 @@ impl Jail {
     /// What would be left if this process were killed.
     pub fn remains(&self) -> Remains {
         self.processes.cgroups.remains(self.processes.init.as_ref().map(|init| init.pid))
+    }
+
+    /// Its cgroups, for [`join_as_supervisor`](crate::join_as_supervisor).
+    pub fn cgroup_folders(&self) -> Vec<std::path::PathBuf> {
+        self.processes.cgroups.paths()
     }
 
     /// The memory in use now, where a cgroup counts it.

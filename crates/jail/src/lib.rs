@@ -20,7 +20,7 @@ pub mod processes;
 pub mod seccomp;
 mod userns;
 
-pub use cgroup::{Counters, Enforcement, Remains};
+pub use cgroup::{Counters, Enforcement, Remains, join_as_supervisor};
 pub use channel::Channel;
 pub use error::Error;
 pub use identity::{GID, UID};

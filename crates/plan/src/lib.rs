@@ -3,6 +3,7 @@
 //! A [`Plan`] says what a sandbox is granted. The policy crate makes one, a tier enforces it or
 //! refuses it, and a [`Report`] says what happened.
 
+pub mod code;
 pub mod endpoint;
 pub mod event;
 pub mod host;
@@ -18,6 +19,8 @@ mod wall;
 
 pub use limits::Limits;
 pub use network::Network;
-pub use plan::{Access, Mount, Plan, Profile, Tier, Volume, Workspace, WorkspaceMode, check_name};
+pub use plan::{
+    Access, Mount, Parent, Plan, Profile, Tier, Tool, Volume, Workspace, WorkspaceMode, check_name,
+};
 pub use report::{Layer, Report};
 pub use wall::{Accel, Hypervisor};

@@ -58,6 +58,15 @@ pub struct Plan {
     /// Where commands start, if not in the image's working directory or else the workspace.
     #[serde(default)]
     pub workdir: Option<PathBuf>,
+    /// What the sandbox may ask its supervisor for.
+    #[serde(default)]
+    pub tools: BTreeSet<Tool>,
+    /// Bulkhead's own files that a worker inside needs, shown read-only. No policy sets them.
+    #[serde(default)]
+    pub own: Vec<Mount>,
+    /// The sandbox that asked for this one.
+    #[serde(default)]
+    pub parent: Option<Parent>,
 }
 
 impl Plan {
@@ -83,6 +92,9 @@ impl Plan {
             volumes: Vec::new(),
             image: None,
             workdir: None,
+            tools: BTreeSet::new(),
+            own: Vec::new(),
+            parent: None,
         }
     }
 }
@@ -101,6 +113,8 @@ pub enum Tier {
     Microvm,
     /// Landlock and seccomp without namespaces.
     Process,
+    /// A WebAssembly engine, inside the native jail.
+    Wasm,
 }
 
 impl Tier {
@@ -111,7 +125,34 @@ impl Tier {
             Self::Gvisor => "gvisor",
             Self::Microvm => "microvm",
             Self::Process => "process",
+            Self::Wasm => "wasm",
         }
+    }
+}
+
+/// Something that a sandbox may ask its supervisor for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Tool {
+    /// `bulkhead code`, in a sibling sandbox.
+    RunCode,
+}
+
+/// The sandbox that asked for a sibling.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Parent {
+    /// Its name.
+    pub name: String,
+    /// The id of its audit log.
+    pub log: String,
+}
+
+impl Parent {
+    /// The sandbox with this name and log.
+    pub fn new(name: String, log: String) -> Self {
+        Self { name, log }
     }
 }
 

@@ -77,6 +77,22 @@ impl Exit {
         Self { code, reason: Reason::Exited }
     }
 
+    /// The end for a limit or a trap, with the status of the nearest signal.
+    pub fn because(reason: Reason) -> Self {
+        let code = match reason {
+            Reason::Exited => 0,
+            Reason::Timeout => 124,
+            Reason::SetupFailed => 125,
+            Reason::Interrupted => 130,
+            Reason::Trap => 134,
+            Reason::Signal | Reason::OutOfMemory | Reason::OutOfDisk | Reason::TableLimit => 137,
+            Reason::StackOverflow => 139,
+            Reason::OutOfFuel => 152,
+            Reason::OutputLimit => 153,
+        };
+        Self { code, reason }
+    }
+
     /// A signal ended the command.
     pub fn signal(number: u8) -> Self {
         Self { code: number.saturating_add(128), reason: Reason::Signal }
@@ -100,6 +116,18 @@ pub enum Reason {
     SetupFailed,
     /// The disk limit ended it.
     OutOfDisk,
+    /// It used all its fuel.
+    OutOfFuel,
+    /// Its calls nested too deeply.
+    StackOverflow,
+    /// A WebAssembly table outgrew its limit.
+    TableLimit,
+    /// It wrote more than its output limit.
+    OutputLimit,
+    /// WebAssembly trapped, for another cause than a limit.
+    Trap,
+    /// It was interrupted on request.
+    Interrupted,
 }
 
 /// One protection.
@@ -174,6 +202,9 @@ pub struct Usage {
     pub throttled_ms: u64,
     /// The cgroup's peak, or the largest process's where there is no cgroup.
     pub peak_memory_bytes: u64,
+    /// Fuel, on the `wasm` tier: about one for each instruction.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fuel: Option<u64>,
 }
 
 /// One kind of refused network access, and how often it happened.

@@ -207,7 +207,7 @@ impl<'a> Draft<'a> {
             });
             plan.env.extend(value.map(|value| (name.to_owned(), value)));
         }
-        Ok(Resolved { plan, passed })
+        Ok(Resolved { plan, passed, given: BTreeSet::new() })
     }
 
     /// The project folder, whether or not the sandbox gets it.

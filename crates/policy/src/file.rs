@@ -9,7 +9,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::draft::{Origin, Setting};
 use crate::error::quote;
-use crate::keys::{KEYS, Key, Kind, MAX_ITEMS, UNAVAILABLE};
+use crate::keys::{KEYS, Key, Kind, MAX_ITEMS};
 use crate::{Error, encoding, words};
 
 /// The version of the format that this crate reads.
@@ -169,7 +169,6 @@ fn read_key(
         Ok(())
     };
     match (key.kind, value.get_ref()) {
-        (Kind::Unavailable, _) => Err((at, format!("`{}`: {UNAVAILABLE}", key.path))),
         (Kind::Variables, DeValue::Table(variables)) => in_order(variables)
             .into_iter()
             .try_for_each(|(name, at, value)| match value.get_ref() {
@@ -246,7 +245,7 @@ fn scalar(key: &Key, value: &Value<'_>) -> Result<String, Fault> {
         Kind::Amount | Kind::Version => {
             (string().or_else(|| number(found)), "a number or a string")
         }
-        Kind::Variables | Kind::Tables(_) | Kind::Named(_) | Kind::Unavailable => {
+        Kind::Variables | Kind::Tables(_) | Kind::Named(_) => {
             (None, "a table such as { NAME = \"value\" }")
         }
         Kind::Text | Kind::Choice(_) | Kind::Hosts | Kind::Words => (string(), "a string"),
@@ -270,7 +269,7 @@ fn number(value: &DeValue<'_>) -> Option<String> {
 }
 
 fn unknown(table: &str, written: &str) -> String {
-    let keys = || KEYS.iter().filter(|key| key.is_available() && !key.path.is_empty());
+    let keys = || KEYS.iter().filter(|key| !key.path.is_empty());
     let here = || keys().filter(|key| key.place().0 == table);
     let tables = || keys().map(|key| key.place().0).filter(|table| !table.is_empty());
     // A key is also found by its flag's name, and by its dotted path in quotes.

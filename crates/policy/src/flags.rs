@@ -14,7 +14,7 @@ pub struct Flag {
     pub name: &'static str,
     /// What help calls its value. A switch has none.
     pub value_name: Option<&'static str>,
-    /// One line of help. A flag that is always refused as not implemented has none.
+    /// One line of help. A flag without one is hidden.
     pub help: Option<&'static str>,
 }
 
@@ -24,7 +24,7 @@ impl Flag {
         KEYS.iter().filter_map(|key| {
             let (name, value_name) = key.flag?;
             let value_name = (!matches!(key.kind, Kind::Switch)).then_some(value_name);
-            Some(Self { name, value_name, help: key.is_available().then_some(key.help) })
+            Some(Self { name, value_name, help: Some(key.help) })
         })
     }
 }
@@ -33,9 +33,15 @@ impl Flag {
 #[derive(Clone, Debug, Default)]
 pub struct Flags {
     pub(crate) settings: Vec<Setting>,
+    pub(crate) no_default_workspace: bool,
 }
 
 impl Flags {
+    /// Grants a workspace only if the file or a flag gives its path or its mode.
+    pub fn drop_default_workspace(&mut self) {
+        self.no_default_workspace = true;
+    }
+
     /// Adds `--name value`. A switch takes `true` or `false`. A repeated flag adds to a list, and
     /// otherwise replaces the earlier value.
     pub fn push(&mut self, name: &str, value: impl Into<OsString>) -> Result<(), Error> {

@@ -1,6 +1,6 @@
 //! Every key and flag, in the one table that the parser, the command line and the schema read.
 
-use bulkhead_plan::{Accel, Hypervisor, Layer, Profile, Tier, WorkspaceMode};
+use bulkhead_plan::{Accel, Hypervisor, Layer, Profile, Tier, Tool, WorkspaceMode};
 
 use crate::draft::{Draft, Setting};
 use crate::{hide, network, paths, requests, secrets, units, words};
@@ -31,8 +31,6 @@ pub(crate) enum Kind {
     Tables(&'static [Key]),
     /// A table of such tables. The key itself is applied to the name of each.
     Named(&'static [Key]),
-    /// Part of the contract that this version cannot enforce.
-    Unavailable,
 }
 
 #[derive(Debug)]
@@ -58,10 +56,6 @@ impl Key {
         Self { list: true, ..Self::one(path, kind, help, apply) }
     }
 
-    const fn unavailable(path: &'static str) -> Self {
-        Self::one(path, Kind::Unavailable, "", |_, _| Err(UNAVAILABLE.into()))
-    }
-
     pub const fn never_empty(self) -> Self {
         Self { never_empty: true, ..self }
     }
@@ -74,13 +68,7 @@ impl Key {
     pub fn place(&self) -> (&'static str, &'static str) {
         self.path.rsplit_once('.').unwrap_or(("", self.path))
     }
-
-    pub fn is_available(&self) -> bool {
-        !matches!(self.kind, Kind::Unavailable)
-    }
 }
-
-pub(crate) const UNAVAILABLE: &str = "this version of Bulkhead does not implement it yet";
 
 /// The most items in one list of a file, or given by one flag.
 pub(crate) const MAX_ITEMS: usize = 1024;
@@ -93,12 +81,15 @@ const TIERS: &[(&str, Tier)] = &[
     ("gvisor", Tier::Gvisor),
     ("microvm", Tier::Microvm),
     ("process", Tier::Process),
+    ("wasm", Tier::Wasm),
 ];
 
 const ACCELS: &[(&str, Accel)] = &[("kvm", Accel::Kvm), ("tcg", Accel::Tcg)];
 
 const MONITORS: &[(&str, Hypervisor)] =
     &[("qemu", Hypervisor::Qemu), ("firecracker", Hypervisor::Firecracker)];
+
+const TOOLS: &[(&str, Tool)] = &[("run_code", Tool::RunCode)];
 
 const MODES: &[(&str, Option<WorkspaceMode>)] = &[
     ("rw", Some(WorkspaceMode::ReadWrite)),
@@ -128,7 +119,7 @@ pub(crate) static KEYS: &[Key] = &[
     Key::one("name", Kind::Text, "The sandbox's name in reports", |d, s| d.name(s.text()?))
         .flag("name", "NAME"),
     Key::one("tier", Kind::Choice(|| names(TIERS)),
-        "The kind of wall: native (the default), gvisor, microvm or process",
+        "The kind of wall: native (the default), gvisor, microvm, process or wasm",
         |d, s| words::choose(s.text()?, TIERS).map(|tier| d.plan.tier = tier),
     ).flag("tier", "TIER"),
     Key::one("min_tier", Kind::Choice(|| names(TIERS)),
@@ -282,5 +273,8 @@ pub(crate) static KEYS: &[Key] = &[
         |d, s| s.switch().map(|on| d.plan.network.record_bodies = on),
     ),
 
-    Key::unavailable("tools"),
+    Key::many("tools.allow", Kind::Choice(|| names(TOOLS)),
+        "Grant a tool: run_code lets `bulkhead code` inside start a sibling sandbox",
+        |d, s| words::choose(s.text()?, TOOLS).map(|tool| d.plan.tools.extend([tool])),
+    ).flag("tool", "TOOL"),
 ];

@@ -68,11 +68,18 @@ pub struct Resolved {
     pub plan: Plan,
     /// The variables whose values come from the caller, set or not. They may be secrets.
     pub passed: BTreeSet<String>,
+    /// The keys, such as `limits.cpus`, that the file or a flag has set.
+    pub given: BTreeSet<&'static str>,
 }
 
 /// Reads a size as a policy does. `None` is no limit.
 pub fn size(text: &str) -> Result<Option<u64>, String> {
     units::tmpfs(text)
+}
+
+/// Reads a size that may be as small as one byte. `None` is no limit.
+pub fn bytes(text: &str) -> Result<Option<u64>, String> {
+    units::any_size(text)
 }
 
 /// Reads a duration as a policy does. `None` is no limit.
@@ -97,8 +104,18 @@ pub fn resolve(
     caller: &Caller<'_>,
 ) -> Result<Resolved, Error> {
     let mut draft = Draft::new(file, caller);
-    for setting in file.iter().flat_map(|file| &file.settings).chain(&flags.settings) {
+    let settings = || file.iter().flat_map(|file| &file.settings).chain(&flags.settings);
+    let given: BTreeSet<_> = settings().map(|setting| setting.key.path).collect();
+    let mut implied = Flags::default();
+    if flags.no_default_workspace
+        && !given.contains("workspace.path")
+        && !given.contains("workspace.mode")
+    {
+        implied.push("workspace-mode", "none")?;
+    }
+    for setting in settings() {
         draft.apply(setting)?;
     }
-    draft.finish()
+    implied.settings.iter().try_for_each(|setting| draft.apply(setting))?;
+    draft.finish().map(|resolved| Resolved { given, ..resolved })
 }

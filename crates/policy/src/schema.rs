@@ -13,7 +13,7 @@ pub fn schema() -> String {
     let mut root = table();
     root["$schema"] = json!("http://json-schema.org/draft-07/schema#");
     root["title"] = json!("Bulkhead policy");
-    for key in KEYS.iter().filter(|key| key.is_available() && !key.path.is_empty()) {
+    for key in KEYS.iter().filter(|key| !key.path.is_empty()) {
         let (own, name) = key.place();
         let parent = if own.is_empty() { &mut root } else { &mut root["properties"][own] };
         if parent.is_null() {
@@ -46,7 +46,6 @@ fn describe(key: &Key) -> Value {
         }),
         Kind::Tables(fields) => entry(fields),
         Kind::Named(fields) => json!({"type": "object", "additionalProperties": entry(fields)}),
-        Kind::Unavailable => json!({"not": {}}),
     };
     let mut schema = if key.list {
         json!({"anyOf": [{"type": "array", "items": item, "maxItems": MAX_ITEMS}, item]})

@@ -70,6 +70,10 @@ pub(crate) fn memory(text: &str) -> Result<Option<u64>, String> {
     Range::of_size(4 * MIB, "4M").size(text)
 }
 
+pub(crate) fn any_size(text: &str) -> Result<Option<u64>, String> {
+    Range::of_size(1, "1").size(text)
+}
+
 pub(crate) fn tmpfs(text: &str) -> Result<Option<u64>, String> {
     Range::of_size(64 * KIB, "64K").size(text)
 }

@@ -146,8 +146,8 @@ fn contradictions() {
 }
 
 #[test]
-fn what_is_not_implemented_is_refused_by_name() {
-    refused("[tools]", "", "`tools`: this version of Bulkhead does not implement it");
+fn a_tool_that_does_not_exist_is_refused_by_name() {
+    refused("tools.allow = ['teleport']", "", "`teleport` is not one of run_code");
 }
 
 #[test]

@@ -63,6 +63,11 @@ impl Audit {
         self.log.as_ref().map(|(_, log)| log.path())
     }
 
+    /// Records something that must not happen unrecorded.
+    pub fn require(&self, record: &Value) -> Result<()> {
+        self.log.as_ref().map_or(Ok(()), |(_, log)| log.note(record).step("write the audit log"))
+    }
+
     pub fn command(&self, argv: &[OsString]) -> Result<()> {
         let Some((_, log)) = &self.log else { return Ok(()) };
         let mut room = MAX_COMMAND;

@@ -12,6 +12,7 @@ use bulkhead_plan::endpoint::Endpoint;
 use crate::attach::{Link, readable};
 use crate::audit::Audit;
 use crate::error::{Error, Result};
+use crate::nest::Nest;
 use crate::network::Network;
 use crate::rules::Desk;
 use crate::ssh_agent::AgentRelay;
@@ -21,6 +22,8 @@ const HURRY_AFTER: Duration = Duration::from_millis(20);
 
 #[derive(Debug)]
 pub struct Init {
+    /// It goes first, since its siblings are in the jail's cgroups.
+    nest: Option<Nest>,
     pub jail: Jail,
     pub network: Network,
     pub audit: Arc<Audit>,
@@ -44,11 +47,14 @@ impl Init {
         network: Network,
         audit: Arc<Audit>,
         agent: Option<AgentRelay>,
+        nest: Option<Nest>,
     ) -> Result<Self> {
         let desk = audit.path().and_then(Entry::at).map(|log| Desk::open(&log)).transpose()?;
         let eager = !plan.network.publish.is_empty();
         let (dormant, ready, traced, ending, totals) = Default::default();
+        nest.iter().try_for_each(|nest| nest.serve(plan, &jail, audit.clone()))?;
         Ok(Self {
+            nest,
             jail,
             network,
             audit,
@@ -98,6 +104,7 @@ impl Init {
             Notice::Ready(roles) => {
                 self.ready = true;
                 self.agent.iter_mut().for_each(AgentRelay::unlink);
+                self.nest.iter_mut().for_each(Nest::unlink);
                 self.dormant = Some((roles.clone(), std::mem::take(&mut fds)));
                 if self.eager {
                     self.wake()?;
@@ -127,6 +134,7 @@ impl Init {
                 heard => drop(heard?),
             }
         }
+        self.nest = None;
         // The last traffic still counts.
         if readable(self.dormant(), Duration::ZERO)? {
             self.wake()?;

@@ -26,8 +26,10 @@ pub mod image;
 mod init;
 pub mod kept;
 mod layers;
+pub mod nest;
 mod network;
 mod outcome;
+pub mod own;
 mod paths;
 pub mod rules;
 mod sandbox;
@@ -42,8 +44,9 @@ pub use bulkhead_jail::Launcher;
 pub use bulkhead_store as store;
 pub use command::{Command, Stdio};
 pub use error::Error;
+pub use files::SYSTEM_BUNDLES;
 pub use home::Home;
-pub use sandbox::{Options, Sandbox};
+pub use sandbox::{Killer, Options, Sandbox};
 
 /// Call this first in `main`. In a copy of the program that was started to launch a sandbox, to
 /// keep one or to serve a guest, it does that and never returns.

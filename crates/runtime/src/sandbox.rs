@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,7 +10,8 @@ use std::time::{Duration, Instant};
 use bulkhead_jail::{Counters, Ending, Jail, Job, Launcher, Shell};
 use bulkhead_plan::report::{Exit, Report};
 use bulkhead_plan::{Limits, Plan};
-use rustix::process::Signal;
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use rustix::process::{Signal, pidfd_send_signal};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::Home;
@@ -22,6 +24,7 @@ use crate::files::{self, Survey};
 use crate::image::Root;
 use crate::init::Init;
 use crate::layers;
+use crate::nest::Nest;
 use crate::network::Network;
 use crate::outcome::{Outcome, TRACING_NOTE};
 use crate::rules::{self, Change, Rules};
@@ -105,6 +108,7 @@ impl Sandbox {
         let Survey { mut view, folder, writable, reviewed } =
             files::survey(plan, home.as_ref(), sockets_guarded, image.clone(), carried.is_some())?;
         let (network, prompter) = Network::prepare(plan, home.as_ref(), &mut view, carried)?;
+        let nest = Nest::open(plan, home.as_ref(), &options.launcher, &mut view)?;
 
         let name = plan.name.clone().map_or_else(made_up_name, Ok)?;
         let mut stored = Stored::open(plan, options, &name, &mut view, reviewed, &folder)?;
@@ -129,7 +133,7 @@ impl Sandbox {
             None => Arc::new(Audit::begin(plan, home.as_ref(), &mut report)?),
         };
         let watch = Watch::begin(writable);
-        let mut init = Init::new(plan, jail, network, audit, agent)?;
+        let mut init = Init::new(plan, jail, network, audit, agent, nest)?;
         stored.iter_mut().try_for_each(|stored| stored.attend(&mut init, &folder))?;
         let (limits, counted) = (plan.limits.clone(), Counters::default());
         Ok(Self {
@@ -166,6 +170,23 @@ impl Sandbox {
     /// Changes its host rules, in order, and returns them as they then are.
     pub fn change_rules(&mut self, changes: &[Change]) -> Result<Rules> {
         rules::apply(&self.init.rules()?, changes)
+    }
+
+    /// The report so far, for a caller that knows better than its worker's status how it ended.
+    pub fn report_mut(&mut self) -> &mut Report {
+        &mut self.report
+    }
+
+    /// The way to kill it while a command runs.
+    pub fn killer(&self) -> Result<Killer> {
+        Ok(Killer(self.init.jail.pidfd()?))
+    }
+
+    /// A handle on a folder inside, which stays good after the sandbox has ended.
+    pub fn open_folder(&mut self, path: &Path) -> Result<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+        openat2(self.init.open_root()?, path, flags, Mode::empty(), resolve).step_on("open", path)
     }
 
     pub(crate) fn jail(&self) -> &Jail {
@@ -295,7 +316,18 @@ impl Sandbox {
     }
 }
 
-fn made_up_name() -> Result<String> {
+/// Kills a sandbox from another thread than the one that runs its command.
+#[derive(Debug)]
+pub struct Killer(OwnedFd);
+
+impl Killer {
+    /// Does it. The command then ends with an error.
+    pub fn kill(&self) {
+        _ = pidfd_send_signal(&self.0, Signal::KILL);
+    }
+}
+
+pub(crate) fn made_up_name() -> Result<String> {
     let mut bytes = [0; 4];
     getrandom(&mut bytes, GetRandomFlags::empty()).step("make up a name")?;
     Ok(format!("run-{:08x}", u32::from_ne_bytes(bytes)))

@@ -32,6 +32,13 @@ impl Wall {
         plan.check_tier().map_err(Error::Refused)?;
         match plan.tier {
             Tier::Native => return Ok(Self { guest: None }),
+            // The engine is a worker in the jail, which the tools crate puts there.
+            Tier::Wasm if !plan.own.is_empty() => return Ok(Self { guest: None }),
+            Tier::Wasm => {
+                let only =
+                    "the wasm tier runs only WebAssembly; use `bulkhead wasm` or `bulkhead code`";
+                return Err(Error::Refused(only.into()));
+            }
             Tier::Gvisor | Tier::Microvm => {}
             tier => {
                 return Err(Error::Refused(format!("the {} tier is not implemented", tier.name())));

@@ -25,6 +25,8 @@ mod wire;
 use std::fmt::Display;
 use std::{env, io, process};
 
+use bulkhead_sys::deferred::gate;
+
 pub use host::{Guest, Purpose, has_kvm};
 
 /// Call this first in `main`. In a copy of the program that was started as a bridge or an agent,
@@ -32,8 +34,8 @@ pub use host::{Guest, Purpose, has_kvm};
 pub fn serve_if_asked() {
     let Some(name) = env::args_os().next() else { return };
     let outcome = match name.to_str() {
-        Some(bulkhead_jail::monitor::BRIDGE) => bridge::main(),
-        Some(agent::IN_GVISOR | agent::IN_MACHINE) => agent::main(),
+        Some(bulkhead_jail::monitor::BRIDGE) => gate(bridge::main),
+        Some(agent::IN_GVISOR | agent::IN_MACHINE) => gate(agent::main),
         _ => return,
     };
     process::exit(outcome.map_err(|error| eprintln!("{error}")).map_or(1, |()| 0));

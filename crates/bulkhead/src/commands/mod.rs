@@ -3,6 +3,8 @@
 pub mod apply;
 pub mod audit;
 pub mod check;
+pub mod code;
+pub mod context;
 pub mod cp;
 pub mod create;
 pub mod diff;
@@ -34,11 +36,13 @@ pub mod stats;
 pub mod stop;
 pub mod trust;
 pub mod volume;
+pub mod wasm;
 pub mod why;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use bulkhead_sys::deferred::gate;
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, Command};
 
@@ -59,7 +63,17 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// One whose data is behind a [`gate`], and so costs the others' starts nothing.
     pub const fn of<A: Action>(name: &'static str) -> Self {
+        Self {
+            name,
+            build: |command| gate(|| A::augment_args(command)),
+            run: |found| gate(|| A::from_arg_matches_mut(found)?.run()),
+        }
+    }
+
+    /// One that must itself start quickly. Passing a gate takes most of a millisecond.
+    pub const fn quick<A: Action>(name: &'static str) -> Self {
         Self { name, build: A::augment_args, run: |found| A::from_arg_matches_mut(found)?.run() }
     }
 

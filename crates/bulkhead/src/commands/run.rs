@@ -9,6 +9,7 @@ use bulkhead_plan::report::{Exit, Report};
 use bulkhead_plan::{Plan, Tier};
 use bulkhead_runtime::image::Image;
 use bulkhead_runtime::{Command, Sandbox};
+use bulkhead_tools::wasm::Launch;
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -75,6 +76,10 @@ pub fn supervise(
     entrypoint: Option<OsString>,
     command: Vec<OsString>,
 ) -> Result<(Report, Option<PathBuf>), Error> {
+    if plan.tier == Tier::Wasm {
+        let launch = Launch::new(entrypoint.into_iter().chain(command).collect());
+        return Ok((super::wasm::supervise(plan, &launch)?, None));
+    }
     let image = image::settle(plan)?;
     let argv = words(image.as_ref(), entrypoint, command);
     if argv.is_empty() {

@@ -1,6 +1,7 @@
 //! `bulkhead setup`. Each thing to set up has a file of its own.
 
 mod microvm;
+mod wasm;
 
 use std::process::ExitCode;
 
@@ -19,12 +20,14 @@ pub struct Setup {
 #[derive(Subcommand)]
 enum What {
     Microvm(microvm::Microvm),
+    Wasm(wasm::Wasm),
 }
 
 impl Action for Setup {
     fn run(self) -> Result<ExitCode, Error> {
         match self.what {
             What::Microvm(it) => it.run(),
+            What::Wasm(it) => it.run(),
         }
     }
 }

@@ -52,8 +52,7 @@ impl Cgroups {
 
     pub fn remains(&self, init: Option<Pid>) -> Remains {
         let init = init.and_then(Process::on_host).map(|it| (it.pid.as_raw_pid(), it.started));
-        let cgroups = self.groups.iter().map(|group| group.path.clone()).collect();
-        Remains { boot: boot(), init, cgroups }
+        Remains { boot: boot(), init, cgroups: self.paths() }
     }
 }
 
@@ -89,7 +88,7 @@ impl Remains {
                 EXIT_PATIENCE.try_into().ok().as_ref(),
             );
         }
-        cgroups().for_each(|folder| _ = fs::remove_dir(folder));
+        cgroups().flat_map(|it| super::nest::bottom_up(it)).for_each(|it| _ = fs::remove_dir(it));
     }
 }
 

@@ -14,7 +14,7 @@ use super::systemd;
 pub(super) const BASE: &str = "/sys/fs/cgroup";
 pub(super) const FREEZER: &str = "freezer";
 /// Where the supervisor moves, because a v2 cgroup cannot have both processes and limited children.
-const LEAF: &str = "bulkhead.supervisor";
+pub(super) const LEAF: &str = "bulkhead.supervisor";
 
 /// One tree of cgroups.
 #[derive(Debug)]

@@ -3,12 +3,13 @@
 
 mod freezer;
 mod locate;
+mod nest;
 mod settings;
 mod systemd;
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -19,13 +20,14 @@ use std::time::{Duration, SystemTime};
 use bulkhead_plan::Limits;
 use bulkhead_plan::limits::Controller;
 use rustix::fs::{
-    AtFlags, CWD, Dir, FlockOperation, Mode, OFlags, flock, mkdir, openat, rmdir, statat, unlinkat,
+    AtFlags, CWD, Dir, FlockOperation, Mode, OFlags, flock, mkdir, openat, rmdir, statat,
 };
 use rustix::io::Errno;
 use rustix::process::{Pid, getpid, test_kill_process};
 
 pub use self::freezer::Remains;
 use self::locate::Hierarchy;
+pub use self::nest::join_as_supervisor;
 pub(crate) use self::settings::FIRST_PERIOD;
 use self::settings::{Setting, Version};
 use crate::error::{Error, Result, Step};
@@ -99,6 +101,10 @@ pub(crate) struct Cgroups {
     quota: Cell<Quota>,
     /// Whether a freezer is wanted. Every v2 cgroup is one.
     pub pausable: bool,
+    /// Whether there may be cgroups within ours.
+    nests: bool,
+    /// The one of those that init is born in, on v2.
+    leaf: Option<OwnedFd>,
 }
 
 impl Cgroups {
@@ -115,6 +121,8 @@ impl Cgroups {
             groups: Vec::new(),
             quota: Cell::new(Quota::First),
             pausable: false,
+            nests: false,
+            leaf: None,
         }
     }
 
@@ -169,7 +177,8 @@ impl Cgroups {
     }
 
     pub fn birthplace(&self) -> Option<BorrowedFd<'_>> {
-        self.of_version(Version::V2).next().map(|group| group.folder.as_fd())
+        let own = || self.of_version(Version::V2).next().map(|group| &group.folder);
+        self.leaf.as_ref().or_else(own).map(AsFd::as_fd)
     }
 
     /// Init joins through these. A thread that moves itself avoids the kernel's global lock.
@@ -280,16 +289,19 @@ impl Cgroups {
                 let owner = owner.and_then(|rest| rest.split('-').next()?.parse::<u32>().ok());
                 let owner = owner.and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
                 if owner.is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH)) {
-                    _ = lock(parent, name)
-                        .and_then(|_lock| unlinkat(parent, name, AtFlags::REMOVEDIR));
+                    let stale = group.hierarchy.parent.join(OsStr::from_bytes(name.to_bytes()));
+                    if let Ok(_lock) = lock(parent, name) {
+                        nest::bottom_up(&stale).iter().for_each(|folder| _ = rmdir(folder));
+                    }
                 }
             }
         }
     }
 
     pub fn folders(&self) -> Vec<CString> {
-        let paths = self.groups.iter().map(|group| group.path.as_os_str().as_bytes());
-        paths.filter_map(|path| CString::new(path).ok()).collect()
+        let within = |path: PathBuf| if self.nests { nest::bottom_up(&path) } else { vec![path] };
+        let paths = self.paths().into_iter().flat_map(within);
+        paths.filter_map(|path| CString::new(path.as_os_str().as_bytes()).ok()).collect()
     }
 
     /// Leaves their removal to someone else.
@@ -308,9 +320,7 @@ impl Cgroups {
 
 impl Drop for Cgroups {
     fn drop(&mut self) {
-        for group in &self.groups {
-            _ = rmdir(&group.path);
-        }
+        self.folders().iter().for_each(|folder| _ = rmdir(folder));
     }
 }
 

@@ -11,7 +11,7 @@ mod view;
 use std::path::PathBuf;
 use std::{env, fs};
 
-use bulkhead_plan::Plan;
+use bulkhead_plan::{Plan, Tier};
 
 pub use self::authorities::{SYSTEM_BUNDLES, read_authorities, trust};
 pub use self::grants::check_host_path;
@@ -19,7 +19,7 @@ pub use self::toolchains::toolchain_variables;
 pub use self::view::View;
 use crate::error::Result;
 use crate::image::{Root, start_folder};
-use crate::{Home, git, paths};
+use crate::{Home, git, own, paths};
 
 /// What [`survey`] found.
 pub struct Survey {
@@ -48,15 +48,20 @@ pub fn survey(
     let workspace = grants::add(&mut view, plan, callers_home)?;
     let repository = workspace.as_ref().and_then(|it| git::share(&mut view, &it.path, it.access));
     let writable = view.writable().map(PathBuf::from).collect();
-    system::add(&mut view);
+    // The engine needs only the certificate authorities, and those only to reach out.
+    let engine = plan.tier == Tier::Wasm;
+    system::add(&mut view, engine && !plan.network.reaches_out());
     toolchains::add(&mut view, plan, callers_home);
 
     grants::guard_state(&mut view, state)?;
+    own::show(&plan.own, &mut view)?;
     sockets::guard(&mut view, callers_home, sockets_guarded)?;
     let reviewed = workspace.as_ref().filter(|it| it.reviewed).map(|it| it.path.clone());
     let workspace = workspace.map(|workspace| workspace.path);
     let hidden = hide::add(&mut view, plan, workspace.as_deref())?;
-    git::configure(&mut view, callers_home, repository.as_deref(), &hidden);
+    if !engine {
+        git::configure(&mut view, callers_home, repository.as_deref(), &hidden);
+    }
 
     let here = |workspace: &PathBuf| env::current_dir().ok().filter(|it| it.starts_with(workspace));
     let folder = match workspace {

@@ -47,11 +47,12 @@ const FROM_ETC: &[&str] = &[
     "texmf",
 ];
 
-pub fn add(view: &mut View) {
+/// A `bare` root is for a program of ours that needs none of the host's settings.
+pub fn add(view: &mut View, bare: bool) {
     // Runtimes count cores here.
     let cores = Path::new("/sys/devices/system/cpu");
     view.add("/sys", Node::Folder);
-    if cores.exists() {
+    if !bare && cores.exists() {
         view.add(cores, Node::HostFolder(cores.into()));
     }
     name_the_host(view);
@@ -60,6 +61,9 @@ pub fn add(view: &mut View) {
     match view.image.clone() {
         None => {
             borrow_system(view);
+            if !bare {
+                borrow_etc(view);
+            }
             add_user(view, None);
         }
         Some(image) => {
@@ -79,7 +83,6 @@ fn borrow_system(view: &mut View) {
             Err(_) => view.add_system_folder(folder),
         }
     }
-    borrow_etc(view);
 }
 
 fn borrow_etc(view: &mut View) {

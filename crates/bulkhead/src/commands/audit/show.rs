@@ -13,9 +13,10 @@ use super::table;
 use crate::error::Error;
 
 const POLL: Duration = Duration::from_millis(100);
-const KINDS: [&str; 16] = [
+const KINDS: [&str; 17] = [
     "start",
     "command",
+    "nested",
     "exit",
     "lookup",
     "connect",

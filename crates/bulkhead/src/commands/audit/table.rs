@@ -34,7 +34,12 @@ fn details(record: &Value) -> Vec<String> {
         value => format!("{label}{value}"),
     };
     match &*field("kind") {
-        "start" => vec![field("name"), labelled("in ", &record["plan"]["workspace"]["path"])],
+        "start" => vec![
+            field("name"),
+            labelled("in ", &record["plan"]["workspace"]["path"]),
+            labelled("for ", &record["plan"]["parent"]["name"]),
+        ],
+        "nested" => vec![field("name")],
         "command" => {
             let words = record["argv"].as_array().into_iter().flatten();
             vec![words.map(|word| shell_word(text(word))).collect::<Vec<_>>().join(" ")]
