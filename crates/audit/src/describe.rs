@@ -25,6 +25,7 @@ pub fn describe(plan: &Plan) -> Value {
         "tier": plan.tier,
         "profile": plan.profile,
         "image": plan.image,
+        "gpu": plan.gpu,
         "require": plan.require,
         "limits": {
             "memory_bytes": limits.memory,

@@ -1,11 +1,12 @@
 //! Takes an image from an OCI layout, from `docker save`, or from an archive of a root filesystem.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, openat2, statat};
 use serde::Deserialize;
 use tar::EntryType;
 
@@ -13,7 +14,7 @@ use crate::compression::{Compression, decompress};
 use crate::digest::Hashing;
 use crate::error::{Result, Step, excerpt, refused};
 use crate::intake::{Intake, own_name};
-use crate::layer::parts;
+use crate::layer::{HEADER_BYTES, Rationed, parts};
 use crate::limits::Budget;
 use crate::oci::{self, Configuration, Descriptor, Document};
 use crate::store::TMP;
@@ -48,9 +49,9 @@ impl Store {
         own_name(name)?;
         let intake = Intake::begin(self, limits)?;
         let source = Source::new(source, &intake)?;
-        let (config, layers) = if source.open(OCI).is_ok() && source.open("oci-layout").is_ok() {
+        let (config, layers) = if source.has(OCI) && source.has("oci-layout") {
             source.oci_layout(name, choice)?
-        } else if source.open(DOCKER).is_ok() {
+        } else if source.has(DOCKER) {
             source.docker_save(name, choice)?
         } else if let Source::Archive(archive, _) = &source {
             let layer = intake.add_layer(from(archive, 0).step("read it")?, None)?;
@@ -100,6 +101,13 @@ impl Source {
         Ok(Self::Archive(file, members))
     }
 
+    fn has(&self, name: &str) -> bool {
+        match self {
+            Self::Archive(_, members) => members.contains_key(name.as_bytes()),
+            Self::Folder(folder) => statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).is_ok(),
+        }
+    }
+
     fn open(&self, path: &str) -> Result<Box<dyn Read + '_>> {
         let open = || -> io::Result<Box<dyn Read>> {
             match self {
@@ -120,7 +128,7 @@ impl Source {
                 }
             }
         };
-        open().step(format_args!("find {} within it", excerpt(path)))
+        open().step(format_args!("open {} within it", excerpt(path)))
     }
 
     fn document(&self, path: &str) -> Result<Vec<u8>> {
@@ -192,17 +200,15 @@ fn from(mut file: &File, start: u64) -> io::Result<&File> {
 /// Older versions of Docker save a repeated layer as a link to the first.
 fn index(file: &File, limits: Limits) -> Result<BTreeMap<Vec<u8>, (u64, u64)>> {
     const STEP: &str = "read it as a tar archive";
-    let mut archive = tar::Archive::new(from(file, 0).step(STEP)?);
+    let allowance = Cell::new(HEADER_BYTES);
+    let mut archive = tar::Archive::new(Rationed(from(file, 0).step(STEP)?, &allowance));
     let (mut members, mut links, budget) = (BTreeMap::new(), Vec::new(), Budget::new(limits));
-    // Raw entries: the names that matter are short, and a long one would be read into memory.
-    for member in archive.entries_with_seek().step(STEP)?.raw(true) {
-        // A root filesystem may have entries that only the full parser can pass.
-        let member = match member {
-            Err(_) if !members.is_empty() => break,
-            member => member.step(STEP)?,
-        };
+    for member in archive.entries_with_seek().step(STEP)? {
+        let member = member.step(STEP)?;
+        allowance.set(HEADER_BYTES);
         let (path, target) = (member.path_bytes(), member.link_name_bytes().unwrap_or_default());
         budget.spend_file(path.len() + target.len())?;
+        budget.spend_bytes(member.size())?;
         let own = key(b"", &path);
         match member.header().entry_type() {
             EntryType::Symlink => links.push((own, key(&[&path, &b"/.."[..]].concat(), &target))),

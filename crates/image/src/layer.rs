@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, Read};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -20,7 +20,7 @@ pub(crate) const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..wh..opq";
 const LIST: &str = "entries";
 /// What may come between two files, or after the last. The parser holds it in memory.
-const HEADER_BYTES: u64 = 1 << 20;
+pub(crate) const HEADER_BYTES: u64 = 1 << 20;
 const PATH_BYTES: usize = 4095;
 
 /// This is a stored format, by the order of its fields and variants.
@@ -171,7 +171,13 @@ fn clean(path: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// Fails once more is read than has been allowed.
-struct Rationed<'a, R>(R, &'a Cell<u64>);
+pub(crate) struct Rationed<'a, R>(pub R, pub &'a Cell<u64>);
+
+impl<R: Seek> Seek for Rationed<'_, R> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.0.seek(to)
+    }
+}
 
 impl<R: Read> Read for Rationed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {

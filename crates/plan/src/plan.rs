@@ -67,6 +67,9 @@ pub struct Plan {
     /// The sandbox that asked for this one.
     #[serde(default)]
     pub parent: Option<Parent>,
+    /// The GPUs that it is granted: `all`, or their numbers or CDI names.
+    #[serde(default)]
+    pub gpu: Vec<String>,
 }
 
 impl Plan {
@@ -95,6 +98,7 @@ impl Plan {
             tools: BTreeSet::new(),
             own: Vec::new(),
             parent: None,
+            gpu: Vec::new(),
         }
     }
 }

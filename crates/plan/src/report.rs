@@ -29,7 +29,7 @@ pub struct Report {
     pub review: Vec<PathBuf>,
     /// What Bulkhead had to say about the run, one line each.
     pub notes: Vec<String>,
-    /// Where the chosen tier is weaker than its name suggests, one line each.
+    /// Where the chosen tier is weaker than its name suggests, as with a GPU, one line each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub caveats: Vec<String>,
 }

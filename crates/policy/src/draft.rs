@@ -129,6 +129,7 @@ pub(crate) struct Draft<'a> {
     flag_workspace: Option<PathBuf>,
     pub mode: Option<Given<'a, Option<WorkspaceMode>>>,
     pub allow_broad: bool,
+    pub all_gpus: bool,
     pub hide: Vec<Given<'a, String>>,
     pub mounts: Vec<Given<'a, Mount>>,
     /// `None` passes the caller's value.
@@ -153,6 +154,7 @@ impl<'a> Draft<'a> {
             flag_workspace: None,
             mode: None,
             allow_broad: false,
+            all_gpus: false,
             hide: Vec::new(),
             mounts: Vec::new(),
             variables: BTreeMap::new(),
@@ -187,6 +189,7 @@ impl<'a> Draft<'a> {
         self.plan.hide = self.globs()?;
 
         let mut plan = self.plan;
+        plan.gpu.extend((self.all_gpus && plan.gpu.is_empty()).then(|| "all".into()));
         plan.policy_files.extend(self.file.and_then(|file| file.path.clone()));
         plan.mounts = distinct(values(self.mounts));
         // All that `check` lets through on the workspace's path is the workspace itself.

@@ -223,6 +223,13 @@ pub(crate) static KEYS: &[Key] = &[
         |d, s| s.switch().map(|on| d.plan.tracing = on),
     ).flag("allow-tracing", ""),
 
+    Key::one("gpu.all", Kind::Switch, "Grant every GPU, which exposes its kernel driver",
+        |d, s| s.switch().map(|on| d.all_gpus = on),
+    ).flag("gpu", ""),
+    Key::many("gpu.devices", Kind::Words, "Grant only this GPU: a number, or a CDI name",
+        |d, s| s.text().map(|name| d.plan.gpu.push(name.into())),
+    ).flag("gpu-device", "NAME"),
+
     Key::many("network.allow", Kind::Hosts,
         "Allow a name, *.wildcard, address, range or @preset (default ports: 80 and 443)",
         |d, s| network::rules(s.text()?).map(|rules| d.allow.push((rules, s))),

@@ -21,6 +21,7 @@ pub mod doctor;
 mod error;
 mod files;
 mod git;
+mod gpu;
 mod home;
 pub mod image;
 mod init;

@@ -114,6 +114,7 @@ impl Sandbox {
         let mut stored = Stored::open(plan, options, &name, &mut view, reviewed, &folder)?;
         let mut report = Report::new(name, plan.tier, Exit::exited(0));
         report.notes = std::mem::take(&mut view.warnings);
+        report.caveats = std::mem::take(&mut view.caveats);
         let mut env = std::mem::take(&mut view.env);
         env.extend(plan.env.clone());
 

@@ -45,7 +45,8 @@ pub fn variable(name: &str, view: &View) -> Option<OsString> {
     env::join_paths(env::split_paths(&value).filter(is_safe)).ok()
 }
 
-fn can_change(view: &View, path: &Path) -> bool {
+/// Whether the sandbox can change what `path` leads to.
+pub fn can_change(view: &View, path: &Path) -> bool {
     is_writable(view, &paths::real_or_future(path)) || can_redirect(view, path)
 }
 

@@ -77,6 +77,8 @@ fn common(target: Target, sandbox: &Sandbox<'_>) -> Vec<String> {
     let mode = plan.workspace.as_ref().map(|workspace| workspace.mode);
     those([
         (true, "Landlock, a user namespace and the host's toolchains"),
+        (!plan.gpu.is_empty(), "the GPU"),
+        (plan.workdir.is_some(), "the chosen working directory"),
         (
             !is_pod && mode == Some(WorkspaceMode::ReadWrite),
             "the protection of the workspace's git hooks and configuration",

@@ -1,8 +1,7 @@
 //! Requests to one repository: the scheme, the login, redirects and retries.
 
 use std::io::{self, ErrorKind, Read};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -28,6 +27,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const REDIRECTS: usize = 10;
 
+/// A response, and whether it is from the registry's own origin, which alone gets the login.
+type Answer = (Response<Download>, bool);
+
 pub(super) enum Failure {
     Lasting(Error),
     /// Another try may go better, after at least this long.
@@ -44,8 +46,7 @@ pub(super) struct Session<'a> {
     pub name: &'a Reference,
     pub remote: &'a Remote<'a>,
     is_local: bool,
-    /// Whether a registry on this machine has turned out to speak no TLS.
-    plain: AtomicBool,
+    scheme: OnceLock<&'static str>,
     login: Mutex<Login>,
 }
 
@@ -53,7 +54,7 @@ impl<'a> Session<'a> {
     pub fn new(name: &'a Reference, remote: &'a Remote<'a>) -> Self {
         let url = Url::parse(&format!("https://{}", name.authority()));
         let is_local = url.is_ok_and(|url| url.host_str().is_some_and(Client::is_loopback));
-        Self { name, remote, is_local, plain: false.into(), login: Mutex::default() }
+        Self { name, remote, is_local, scheme: OnceLock::new(), login: Mutex::default() }
     }
 
     pub fn report(&self, progress: Progress<'_>) {
@@ -98,11 +99,11 @@ impl<'a> Session<'a> {
     pub fn get(&self, path: &str, start: u64) -> Result<Response<Download>, Failure> {
         let login = || self.login.lock().unwrap_or_else(PoisonError::into_inner);
         let used = login().header.clone();
-        let (mut response, mut at_home) = self.follow(path, start, used.as_deref())?;
+        let (mut response, mut at_home) = self.reach(path, start, used.as_deref())?;
         // Only the registry itself may ask for a login, and not a place that it redirects to.
         if response.status() == StatusCode::UNAUTHORIZED && at_home {
             let header = login().renew(self, &response, used.as_deref())?;
-            (response, at_home) = self.follow(path, start, Some(&header))?;
+            (response, at_home) = self.reach(path, start, Some(&header))?;
         }
         match response.status() {
             status if status.is_success() => Ok(response),
@@ -114,19 +115,32 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Also says whether the answer is from the registry's own origin, which alone gets `login`.
+    /// A registry on this machine may speak no TLS. Its first answer settles that.
+    fn reach(&self, path: &str, start: u64, login: Option<&str>) -> Result<Answer, Failure> {
+        if let Some(scheme) = self.scheme.get() {
+            return self.follow(scheme, path, start, login);
+        }
+        let attempt = |scheme: &'static str| {
+            self.follow(scheme, path, start, login).inspect(|_| _ = self.scheme.set(scheme))
+        };
+        match attempt("https") {
+            Err(Failure::Passing(..)) if self.is_local => attempt("http"),
+            answer => answer,
+        }
+    }
+
     fn follow(
         &self,
+        scheme: &str,
         path: &str,
         start: u64,
         login: Option<&str>,
-    ) -> Result<(Response<Download>, bool), Failure> {
-        let plain = self.plain.load(Ordering::Relaxed);
-        let (scheme, name) = (if plain { "http" } else { "https" }, self.name);
+    ) -> Result<Answer, Failure> {
+        let name = self.name;
         let first = format!("{scheme}://{}/v2/{}/{path}", name.authority(), name.repository);
         let mut url = Url::parse(&first).map_err(|cause| refused!("{first}: {cause}"))?;
         let home = url.origin();
-        for hop in 0..=REDIRECTS {
+        for _ in 0..=REDIRECTS {
             let at_home = url.origin() == home;
             let mut request = Request::get(url.as_str()).header(ACCEPT, MANIFESTS);
             if let Some(login) = login.filter(|_| at_home) {
@@ -135,15 +149,7 @@ impl<'a> Session<'a> {
             if start > 0 {
                 request = request.header(RANGE, format!("bytes={start}-"));
             }
-            let response = match self.send(&url, request, String::new()) {
-                Err(Failure::Passing(..)) if self.is_local && !plain && hop == 0 => {
-                    self.plain.store(true, Ordering::Relaxed);
-                    return self
-                        .follow(path, start, login)
-                        .inspect_err(|_| self.plain.store(false, Ordering::Relaxed));
-                }
-                response => response?,
-            };
+            let response = self.send(&url, request, String::new())?;
             match header(&response, LOCATION).filter(|_| response.status().is_redirection()) {
                 Some(next) => {
                     url = url.join(next).map_err(|_| refused!("a redirect is malformed"))?

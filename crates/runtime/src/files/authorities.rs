@@ -84,7 +84,9 @@ pub fn trust(view: &mut View, added: &[CertificateDer<'_>]) {
         None => view.protect(path, &stand_in(contents)),
     };
     let system = SYSTEM_BUNDLES.map(PathBuf::from).into_iter().find_map(real);
-    let mut bundle = system.as_ref().and_then(read).unwrap_or_default();
+    // Our bundle replaces the roots that programs bring, so an image with none gets the host's.
+    let hosts = || SYSTEM_BUNDLES.iter().find_map(|path| paths::read(path, MAX_BYTES).ok());
+    let mut bundle = system.as_ref().and_then(read).or_else(hosts).unwrap_or_default();
     let pem: String = added.iter().map(|certificate| to_pem(certificate)).collect();
     bundle.extend(b"\n".iter().chain(pem.as_bytes()));
 
@@ -97,7 +99,6 @@ pub fn trust(view: &mut View, added: &[CertificateDer<'_>]) {
         let store = java_store(CertificateDer::pem_slice_iter(&bundle).flatten().collect());
         stores.iter().for_each(|path| replace(view, path, store.clone()));
     }
-    // Slim images have none.
     if let Some(system) = system.or_else(|| image.as_ref().map(|_| SYSTEM_BUNDLES[0].into())) {
         replace(view, &system, bundle.clone());
     }

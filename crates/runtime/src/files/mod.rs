@@ -52,6 +52,7 @@ pub fn survey(
     let engine = plan.tier == Tier::Wasm;
     system::add(&mut view, engine && !plan.network.reaches_out());
     toolchains::add(&mut view, plan, callers_home);
+    crate::gpu::add(&mut view, plan)?;
 
     grants::guard_state(&mut view, state)?;
     own::show(&plan.own, &mut view)?;

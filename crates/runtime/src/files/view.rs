@@ -35,6 +35,8 @@ pub struct View {
     pub env: BTreeMap<String, OsString>,
     /// What the user should be told before the command starts.
     pub warnings: Vec<String>,
+    /// What the report should say of grants that weaken the wall.
+    pub caveats: Vec<String>,
     /// What takes the place of the host's system folders.
     pub image: Option<Root>,
     /// Whether the home and the temporary folders are stored, and so outlast the sandbox.
@@ -47,7 +49,17 @@ impl View {
         layout.scratch_bytes = scratch_bytes;
         let folders = ["/".into(), "/dev".into()].into();
         let (covers, shown, env, warnings) = Default::default();
-        Self { layout, folders, covers, shown, env, warnings, image: None, kept: false }
+        Self {
+            layout,
+            folders,
+            covers,
+            shown,
+            env,
+            warnings,
+            caveats: Vec::new(),
+            image: None,
+            kept: false,
+        }
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {

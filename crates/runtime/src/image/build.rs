@@ -10,7 +10,7 @@ use bulkhead_plan::report::{Exit, Report};
 use bulkhead_plan::{Access, Plan, Tier, WorkspaceMode};
 use rustix::fs::FileType;
 
-use super::Root;
+use super::root::{Root, is_kernels};
 use super::underlay::mount_points;
 use crate::error::{Error, Result, Step, shown};
 use crate::{Command, Home, Options, Sandbox};
@@ -71,7 +71,7 @@ impl Build {
         for folder in folder.iter().map(PathBuf::as_path).chain(["/root", "/tmp"].map(Path::new)) {
             make_folder(&root, folder)?;
         }
-        plan.workdir = plan.workdir.or(folder);
+        plan.workdir = plan.workdir.or(folder).or(plan.workspace.is_none().then(|| "/".into()));
         let options = Options { home: Some(home.clone()), draft: Some(root), ..Options::default() };
         let sandbox = Sandbox::start_with(&plan, &options)?;
         // The start has added our own files, and no command has run.
@@ -96,9 +96,9 @@ impl Build {
 /// Makes the copy the layout's root. The generated files go into it, where commands can change
 /// them as they could in a container.
 pub(super) fn furnish(root: &Root, layout: &mut Layout) -> Result<()> {
-    let is_kernels = |at: &Path| at.starts_with("/dev") || at.starts_with("/sys");
-    let points = mount_points(layout).into_iter().map(|(at, kind)| Placed {
-        at,
+    let places = mount_points(layout);
+    let points = places.iter().map(|(at, kind)| Placed {
+        at: at.clone(),
         what: if kind.is_dir() { Node::Folder } else { Node::File(Vec::new()) },
     });
     for node in std::mem::take(&mut layout.root).into_iter().chain(points) {
@@ -111,6 +111,14 @@ pub(super) fn furnish(root: &Root, layout: &mut Layout) -> Result<()> {
                 symlink(target, vacate(root, &node.at)?).step_on("write", &node.at)?;
             }
             _ => drop(make_folder(root, &node.at)?),
+        }
+    }
+    // The image's links stay, and init follows none on the way to what it protects.
+    for (point, real) in places.keys().filter_map(|point| Some((point, root.real(point)?))) {
+        for Placed { at, .. } in &mut layout.covers {
+            if let Ok(rest) = at.strip_prefix(point) {
+                *at = real.components().chain(rest.components()).collect();
+            }
         }
     }
     // This root may make set-id files, which must reach no folder of the host's.
@@ -128,7 +136,10 @@ pub(super) fn furnish(root: &Root, layout: &mut Layout) -> Result<()> {
 /// Makes `path` lead to a folder, and returns the folder's path on the host. Nothing runs in the
 /// copy yet, so what was found stays true.
 fn make_folder(root: &Root, path: &Path) -> Result<PathBuf> {
-    match root.real(path).filter(|real| root.kind(real) == Some(FileType::Directory)) {
+    let is_usable = |real: &PathBuf| {
+        root.kind(real) == Some(FileType::Directory) && (real == path || !is_kernels(real))
+    };
+    match root.real(path).filter(is_usable) {
         Some(real) => Ok(root.on_host(&real)),
         None => {
             let folder = vacate(root, path)?;

@@ -19,7 +19,6 @@ use crate::{Home, Options, paths};
 
 /// The sandbox's own folders, which hide what an image has there.
 const REPLACED: [&str; 3] = ["/tmp", "/var/tmp", "/run"];
-const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
 /// The files of an image, or of a build's copy of one. They stay while this lives.
 #[derive(Clone, Debug)]
@@ -115,6 +114,11 @@ impl Root {
     }
 }
 
+/// Whether a path lies in one of the folders that init makes, and no image has a say in.
+pub(super) fn is_kernels(path: &Path) -> bool {
+    ["/dev", "/proc", "/sys"].iter().any(|folder| path.starts_with(folder))
+}
+
 pub(super) fn is_filled(folder: &Path) -> bool {
     fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some())
 }
@@ -129,8 +133,7 @@ pub fn start_folder(view: &mut View, plan: &Plan) -> Option<PathBuf> {
     let folder = root.workdir()?;
     let replaced = || REPLACED.map(Path::new).into_iter().chain([view.home()]);
     let shows = root.real(&folder).is_some() && !replaced().any(|it| folder.starts_with(it));
-    let is_ours =
-        replaced().any(|it| it == folder) || KERNEL_FOLDERS.iter().any(|it| folder.starts_with(it));
+    let is_ours = replaced().any(|it| it == folder) || is_kernels(&folder);
     if !shows && !is_ours && !root.is_draft {
         view.scratch(&folder, 0o755);
     }

@@ -13,11 +13,9 @@ use bulkhead_plan::Access;
 use rustix::fs::FileType;
 
 use super::Root;
-use super::root::is_filled;
+use super::root::{is_filled, is_kernels};
 use crate::error::{Result, Step};
 use crate::paths;
-
-const KERNEL_FOLDERS: [&str; 3] = ["dev", "proc", "sys"];
 
 pub(super) fn add(root: &Root, layout: &mut Layout) -> Result<()> {
     let points = mount_points(layout);
@@ -28,7 +26,7 @@ pub(super) fn add(root: &Root, layout: &mut Layout) -> Result<()> {
     };
     for entry in paths::list(&top).step_on("list", &top)? {
         let (at, source) = (Path::new("/").join(&entry.name), top.join(&entry.name));
-        if points.contains_key(&at) || KERNEL_FOLDERS.iter().any(|name| entry.is(name)) {
+        if points.contains_key(&at) || is_kernels(&at) {
             continue;
         }
         let nodes = || layout.root.iter().filter(|node| node.at.starts_with(&at));
