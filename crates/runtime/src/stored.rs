@@ -1,4 +1,4 @@
-//! The part of a running sandbox that is in the store: its layers and its volumes.
+//! The part of a running sandbox that is in the store: its layers, its volumes, or a build's root.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -55,7 +55,8 @@ impl Stored {
         folder: &Path,
     ) -> Result<Option<Self>> {
         let carried = options.carried.as_ref();
-        if carried.is_none() && reviewed.is_none() && plan.volumes.is_empty() {
+        let draft = options.draft.as_ref().map(|draft| draft.on_host("/".as_ref()));
+        if carried.is_none() && reviewed.is_none() && plan.volumes.is_empty() && draft.is_none() {
             return Ok(None);
         }
         let home = options.home.clone().or_else(Home::find).ok_or_else(crate::kept::no_home)?;
@@ -66,7 +67,7 @@ impl Stored {
                 shown(workspace)
             )));
         }
-        let (store, mut volumes, mut counted) = (home.store(), Vec::new(), Vec::new());
+        let (store, mut volumes, mut counted) = (home.store(), Vec::new(), Vec::from_iter(draft));
         for volume in &plan.volumes {
             let source = &volumes.push_mut(store.volume(&volume.name)?).path;
             view.volume(source, view.home().join(&volume.target), volume.access);

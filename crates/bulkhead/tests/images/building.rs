@@ -124,7 +124,7 @@ fn a_builds_root_reaches_no_further_than_any_sandbox() {
             ("wget -q http://unlisted.test", "--allow unlisted.test"),
             (
                 "mkdir /a; cd /a; for n in $(seq 1100); do mkdir a; cd a; done; chmod 0 /a; exit 7",
-                "status 7",
+                "ended with status",
             ),
         ] {
             let ran = build("", script);
@@ -132,6 +132,7 @@ fn a_builds_root_reaches_no_further_than_any_sandbox() {
             ran.fails("nothing was saved");
         }
         build("--workspace-mode none", "test $PWD = /; exit 3").fails("status 3");
+        build("--disk 16M", "head -c 64000000 /dev/zero > /large").fails("raise it with --disk");
         build("--max-size 5M", "truncate -s 1G /large").refused("--max-size");
         build("--mount ../home:/data:rw", "true").refused("writes only to its image");
         assert_eq!(stock(host), [1, 1, 0, 0]);

@@ -6,6 +6,7 @@ use std::time::Instant;
 use bulkhead_runtime::Home;
 
 use crate::shop::{IS_APP, Shop, stock};
+use crate::support::lab::each_lab;
 use crate::support::{Host, Running, each_caller};
 
 #[test]
@@ -67,6 +68,35 @@ fn a_hold_keeps_an_image_until_it_is_released() {
     // Another test's fork may have had a copy of our lock for a moment.
     shop.sh(&host, "bulkhead image prune").clean();
     assert_eq!(stock(&host), [1, 1, 0, 0]);
+}
+
+#[test]
+fn long_lived_sandboxes_and_their_forks_keep_their_image() {
+    let shop = Shop::serving("");
+    each_lab(|lab| {
+        lab.write("notes", "old\n");
+        let create = "bulkhead create --name one --cpus none --workspace-mode review";
+        shop.sh(lab, &format!("{create} --image $REGISTRY/app")).ok();
+        let first = format!(
+            "echo kept > ~/a; echo kept > /var/tmp/a; echo new > {}; tool $PWD",
+            lab.path("notes").display()
+        );
+        assert_eq!(lab.sh("one", &first).clean(), "tool /app", "exec has no entry point");
+        lab.sh("one", "touch /app/new").fails("Read-only file system");
+        assert!(lab.ask("diff one").ok().contains("+new"));
+
+        shop.sh(lab, "bulkhead image rm $REGISTRY/app").clean();
+        lab.ask("fork one two").ok();
+        assert_eq!(shop.listed(lab)[0]["held_by"], serde_json::json!(["one", "two"]));
+        lab.ask("discard one").ok();
+        lab.ask("rm one").ok();
+        lab.ask("stop two").ok();
+        lab.ask("image prune").clean();
+        assert_eq!(lab.sh("two", "cat ~/a /var/tmp/a b").clean(), "kept\nkept\none");
+        lab.ask("discard two").ok();
+        lab.ask("rm two").ok();
+        assert_eq!(stock(lab), [0; 4]);
+    });
 }
 
 #[test]

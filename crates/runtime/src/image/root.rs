@@ -62,7 +62,7 @@ impl Root {
     }
 
     /// Where a path with no links in it is on the host.
-    pub(super) fn on_host(&self, real: &Path) -> PathBuf {
+    pub fn on_host(&self, real: &Path) -> PathBuf {
         self.folder.join(real.strip_prefix("/").unwrap_or(real)).components().collect()
     }
 
