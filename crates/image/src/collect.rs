@@ -5,8 +5,10 @@ use std::fs::{self, File, TryLockError};
 use std::path::Path;
 use std::time::Duration;
 
+use bulkhead_store::remove_tree;
+
 use crate::Store;
-use crate::disk::{names_in, remove_tree};
+use crate::disk::names_in;
 use crate::error::{Result, Step};
 use crate::store::{DOWNLOADS, HOLDS, IMAGES, LAYERS, NAMES, TMP, configuration_in};
 

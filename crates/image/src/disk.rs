@@ -3,14 +3,13 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags, chmod, open, syncfs};
+use bulkhead_store::remove_tree;
+use rustix::fs::syncfs;
 
 use crate::error::{Result, Step};
-use crate::limits;
 
 /// A folder for unfinished work, which is removed when this is dropped.
 #[derive(Debug)]
@@ -71,46 +70,4 @@ pub(crate) fn names_in(folder: &Path) -> Result<Vec<OsString>> {
 pub(crate) fn is_at(file: &File, path: &Path) -> io::Result<bool> {
     let own = file.metadata()?.ino();
     Ok(if_present(fs::metadata(path))?.is_some_and(|named| named.ino() == own))
-}
-
-/// Removes a tree that a build may have left closed to its owner, or absurdly deep.
-pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
-    if if_present(fs::remove_dir_all(path)).is_ok() {
-        return Ok(());
-    }
-    let top = open_up(path)?;
-    while empty(&top, &top, 0)? {}
-    fs::remove_dir(path)
-}
-
-/// Moves what lies too deep up to `top`, and says whether it did.
-fn empty(top: &OwnedFd, folder: &OwnedFd, depth: usize) -> io::Result<bool> {
-    let mut moved = false;
-    for entry in fs::read_dir(through(folder))? {
-        let (kind, path) = entry.and_then(|entry| Ok((entry.file_type()?, entry.path())))?;
-        if !kind.is_dir() {
-            fs::remove_file(path)?;
-            continue;
-        }
-        let inner = open_up(&path)?;
-        if depth < limits::DEPTH {
-            moved |= empty(top, &inner, depth + 1)?;
-            fs::remove_dir(path)?;
-        } else {
-            fs::rename(path, tempfile::tempdir_in(through(top))?.keep())?;
-            moved = true;
-        }
-    }
-    Ok(moved)
-}
-
-fn open_up(folder: &Path) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let folder = open(folder, flags, Mode::empty())?;
-    chmod(through(&folder), Mode::RWXU)?;
-    Ok(folder)
-}
-
-fn through(fd: &OwnedFd) -> PathBuf {
-    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
 }

@@ -184,7 +184,9 @@ mod tests {
         })]
 
         #[test]
-        fn a_name_reads_back_as_itself(text in r"((docker\.io|library|localhost|a\.b|c:1|d)/){0,3}e(:f)?") {
+        fn a_name_reads_back_as_itself(
+            text in r"((docker\.io|library|localhost|a\.b|c:1|d)/){0,3}e(:f)?"
+        ) {
             if let Ok(name) = text.parse::<Reference>() {
                 prop_assert_eq!(name.to_string().parse::<Reference>().unwrap(), name);
             }

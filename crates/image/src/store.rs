@@ -178,7 +178,7 @@ impl Store {
         let path = self.path("version");
         match if_present(fs::read_to_string(&path)).step_on("read", &path)? {
             Some(version) if version.trim() != VERSION => Err(refused!(
-                "the images in {} are of format `{}`, and this Bulkhead reads {VERSION}; upgrade it",
+                "the images in {} are of format `{}`, not {VERSION}; upgrade Bulkhead",
                 self.0.display(),
                 excerpt(version.trim())
             )),

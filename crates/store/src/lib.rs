@@ -27,5 +27,5 @@ pub use error::Error;
 pub use layers::{Pins, Stacks, Store};
 pub use root::Root;
 pub use snapshots::Snapshot;
-pub use tree::{MAX_DEPTH, measure};
+pub use tree::{MAX_DEPTH, measure, remove as remove_tree};
 pub use volumes::VolumeInUse;

@@ -61,7 +61,7 @@ impl Count<'_> {
 }
 
 /// Removes a stored folder that nothing writes to, however deeply it nests.
-pub(crate) fn remove(folder: &Path) -> io::Result<()> {
+pub fn remove(folder: &Path) -> io::Result<()> {
     let top = match Dir::stored(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         top => top?,

@@ -41,8 +41,7 @@ fn a_running_sandbox_keeps_its_image() {
     let shop = Shop::with("");
     each_caller(|host| {
         shop.import(host, "app");
-        let run =
-            "exec $RUN --image app --entrypoint sh -- -c 'echo up; read go; cat b; ls /opt/old'";
+        let run = "exec $RUN --image app --entrypoint sh -- -c 'echo up; read go; cat b; ls /opt/old' 2>../log";
         let mut running = Running::of(&mut shop.command(host, run));
         assert_eq!(running.line(), "up");
         shop.sh(host, "bulkhead image rm app && bulkhead image prune").clean();

@@ -72,7 +72,7 @@ impl<'a> Session<'a> {
         digest.expect(&Digest::of(&bytes)).map(|()| bytes)
     }
 
-    /// Repeats `attempt` while it fails in passing. Reaching further than ever starts the count anew.
+    /// Repeats `attempt` while it fails in passing. Getting further starts the count anew.
     pub fn persist<T>(
         &self,
         reached: impl Fn() -> u64,
