@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bulkhead_jail::{Enforcement, Jail};
 use bulkhead_plan::report::LayerState;
-use bulkhead_plan::{Layer, Plan};
+use bulkhead_plan::{Layer, Plan, Tier};
 
 use crate::error::{Error, Result};
 
@@ -28,7 +28,18 @@ pub fn settle(
         return Err(Error::Refused(format!(
             "the policy requires {}, which cannot be enforced here; {}",
             layer.name(),
-            fix(*layer)
+            match (layer, plan.tier) {
+                (Layer::Landlock, Tier::Gvisor) => "gVisor has none, so use another tier",
+                _ => fix(*layer),
+            }
+        )));
+    }
+    let has_guest = matches!(plan.tier, Tier::Gvisor | Tier::Microvm);
+    if has_guest && limits.v1 && plan.limits.io_write.is_some() {
+        return Err(Error::Refused(format!(
+            "the {} tier cannot enforce --io-write on cgroup v1, which limits only direct writes; \
+             use a host with cgroup v2",
+            plan.tier.name()
         )));
     }
     if !limits.missing.is_empty() {

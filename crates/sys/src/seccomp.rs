@@ -160,6 +160,14 @@ impl AsFd for Listener {
 pub mod numbers {
     pub const FALLOCATE: u32 = libc::SYS_fallocate as u32;
     pub const IOCTL: u32 = libc::SYS_ioctl as u32;
+    /// Each signals the process or thread in its first argument.
+    pub const SIGNALS: [u32; 5] = [
+        libc::SYS_kill as u32,
+        libc::SYS_tkill as u32,
+        libc::SYS_tgkill as u32,
+        libc::SYS_rt_sigqueueinfo as u32,
+        libc::SYS_rt_tgsigqueueinfo as u32,
+    ];
     pub const RENAMEAT2: u32 = libc::SYS_renameat2 as u32;
     #[cfg(target_arch = "x86_64")]
     pub const RENAMEAT: u32 = libc::SYS_renameat as u32;

@@ -227,12 +227,13 @@ impl Streams {
 
 impl Stream {
     fn may_read(&self) -> bool {
-        self.reading && self.in_flight < if self.exact > 0 { 1 } else { WINDOW }
+        self.reading && self.in_flight < if self.exact > 0 { 1 } else { WINDOW - 1 }
     }
 
     fn read(&mut self, id: StreamId, buffer: &mut [u8], peer: &mut dyn Peer) {
         let buffer = &mut buffer[..CHUNK.min(WINDOW - self.in_flight)];
         let (got, flow) = match self.exact {
+            0 if self.kind == Kind::Terminal => (self.read_line_ends(buffer), Flow::Data(id)),
             0 => (read(&self.fd, &mut *buffer), Flow::Data(id)),
             _ => (self.peek(buffer), Flow::Loan(id)),
         };
@@ -252,6 +253,16 @@ impl Stream {
         peer.tell(Flow::End { id, reset: got.is_err() && self.kind == Kind::Socket }, &[]);
         if self.kind == Kind::Terminal {
             self.stop_writing(id, peer);
+        }
+    }
+
+    /// The supervisor must get a return together with its newline.
+    fn read_line_ends(&self, buffer: &mut [u8]) -> rustix::io::Result<usize> {
+        let most = (buffer.len() - 1).max(1);
+        let count = read(&self.fd, &mut buffer[..most])?;
+        match buffer[..count].ends_with(b"\r") && count < buffer.len() {
+            true => Ok(count + read(&self.fd, &mut buffer[count..=count]).unwrap_or(0)),
+            false => Ok(count),
         }
     }
 

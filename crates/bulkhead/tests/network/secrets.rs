@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use rustix::process::geteuid;
 
 use crate::servers::{Mock, SHELL, VALUE, ask, packages, policy, with_key};
-use crate::support::{Host, Ran, Running, each_caller, eventually};
+use crate::support::{Host, Ran, Running, descendants, each_caller, eventually};
 
 const SECRET: &str = "--secret KEY@a.test";
 const CURL: &str = r#"curl -sS -H "Authorization: Bearer $KEY""#;
@@ -253,14 +253,6 @@ print(bedrock.invoke_model(modelId='made.up:0', body=bytes(300_000))['body'].rea
     let headers = &mock.seen()[0]["headers"];
     assert!(headers["authorization"].as_str().unwrap().contains(values[0]));
     assert_eq!(headers["x-amz-security-token"], values[1]);
-}
-
-fn descendants(pid: u32) -> Vec<u32> {
-    let tasks = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-    let lists: String =
-        tasks.flat_map(|it| fs::read_to_string(it.path().join("children"))).collect();
-    let children = lists.split_whitespace().map(|child| child.parse().unwrap());
-    children.flat_map(|child| [vec![child], descendants(child)].concat()).collect()
 }
 
 /// Whether the part of the value that no handle shares is in a process's writable memory, which

@@ -180,7 +180,7 @@ fn a_watcher_inside_sees_a_change_on_the_host() {
     each_caller(|host| {
         let watch = "require('fs').watch('.', (_, name) => { console.log(name); process.exit() }); console.log('ready')";
         host.write("watch.js", watch);
-        let mut running = host.start("", "node watch.js");
+        let mut running = host.start("--timeout 20s", "node watch.js");
         assert_eq!(running.line(), "ready");
         host.write("edited", "text");
         assert_eq!(running.line(), "edited");

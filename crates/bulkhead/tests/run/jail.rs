@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use crate::support::{Host, Ran, each_caller, tier};
+use crate::support::{Host, Ran, descendants, each_caller, tier};
 
 fn status_field<'a>(status: &'a str, name: &str) -> &'a str {
     status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t")).unwrap()
@@ -27,11 +27,14 @@ fn the_command_and_init_have_no_privilege() {
         for process in ["self", "1"] {
             let status = host.run("", &format!("cat /proc/{process}/status"));
             let field = |name| status_field(status.clean(), name);
-            for set in ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"] {
+            for set in ["CapInh", "CapPrm", "CapEff", "CapBnd"] {
                 assert_eq!(field(set), "0000000000000000", "{set} of {process}");
             }
-            assert_eq!((field("NoNewPrivs"), field("Seccomp")), ("1", "2"));
-            assert_eq!(field("Uid"), "1000\t1000\t1000\t1000");
+            assert_eq!((field("Seccomp"), field("Uid")), ("2", "1000\t1000\t1000\t1000"));
+            // gVisor does not show these.
+            if tier::name() != "gvisor" {
+                assert_eq!((field("NoNewPrivs"), field("CapAmb")), ("1", "0000000000000000"));
+            }
         }
     });
 }
@@ -42,11 +45,11 @@ fn it_is_never_root_on_the_host_and_its_files_are_the_callers() {
     each_caller(|host| {
         let mut running = host.start("", "mkdir made; touch made/file; echo ready; read line");
         running.line();
-        let inside: Vec<_> = crate::processes::processes_of(host);
-        let others: Vec<_> = inside.iter().filter(|pid| **pid != running.child.id()).collect();
-        assert_eq!(others.len(), 2);
-        for pid in others {
-            let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let others = descendants(running.child.id()).into_iter();
+        let others = others.flat_map(|pid| std::fs::read_to_string(format!("/proc/{pid}/status")));
+        let others: Vec<_> = others.filter(|status| !status.contains("(zombie)")).collect();
+        assert!(others.len() >= 2);
+        for status in others {
             for ids in ["Uid", "Gid", "Groups"] {
                 assert!(
                     status_field(&status, ids).split_whitespace().all(|id| id != "0"),
@@ -253,7 +256,12 @@ fn the_report_names_each_layer() {
     assert_eq!((&report["name"], &report["tier"]), (&json!("first"), &json!(tier::name())));
     assert_eq!(report["exit"], json!({"code": 0, "reason": "exited"}));
     for layer in ["namespaces", "seccomp", "capabilities", "no_new_privs", "landlock", "cgroups"] {
-        assert_eq!(report["layers"][layer], "enforced", "{layer}");
+        let lacking = layer == "landlock" && tier::name() == "gvisor";
+        assert_eq!(
+            report["layers"][layer],
+            if lacking { "unavailable" } else { "enforced" },
+            "{layer}"
+        );
     }
     assert!(report["usage"]["peak_memory_bytes"].as_u64().unwrap() > 20 << 20);
 }

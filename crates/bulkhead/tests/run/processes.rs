@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::support::{Host, Ran, Running, each_caller, eventually, run_words};
+use crate::support::{Host, Ran, Running, each_caller, eventually, run_words, tier};
 
 /// The host's processes that work in the project, or are a copy of this test's binary.
 pub fn processes_of(host: &Host) -> Vec<u32> {
@@ -95,7 +95,9 @@ fn a_stop_and_a_continue_reach_the_command_without_a_terminal() {
         |pid: &u32| fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ");
     let group = Pid::from_child(&running.child);
     kill_process_group(group, Signal::TSTP).unwrap();
-    eventually("both stop", || processes_of(&host).iter().filter(|it| stopped(it)).count() == 2);
+    // A guest's processes are not the host's.
+    let seen = if tier::name() == "native" { 2 } else { 1 };
+    eventually("both stop", || processes_of(&host).iter().filter(|it| stopped(it)).count() == seen);
     kill_process_group(group, Signal::CONT).unwrap();
     running.send("again");
     assert_eq!((running.line(), running.wait()), ("again".into(), Some(0)));

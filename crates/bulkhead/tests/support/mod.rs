@@ -12,6 +12,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
@@ -43,6 +44,8 @@ pub fn installed(path: &str) -> PathBuf {
 /// A caller with a scratch `home`, `state` and `project`, which is its working directory.
 pub struct Host {
     _folder: TempDir,
+    /// A folder at the start of its `PATH`, out of every grant's reach.
+    monitor: OnceLock<TempDir>,
     pub root: PathBuf,
     pub project: PathBuf,
     pub binary: PathBuf,
@@ -71,7 +74,7 @@ impl Host {
                 Command::new("cp").arg("-p").arg(built).arg(&binary).status().unwrap().success()
             );
         }
-        let host = Self { _folder: folder, root, project, binary, user };
+        let host = Self { _folder: folder, monitor: OnceLock::new(), root, project, binary, user };
         ["", "project", "home"].iter().for_each(|name| host.own(&host.root.join(name)));
         host.prepare(&tier::CHOSEN);
         host
@@ -133,7 +136,7 @@ impl Host {
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.project).env_clear().stdin(Stdio::null());
-        let monitor = Some(self.root.join("monitor")).filter(|folder| folder.exists());
+        let monitor = self.monitor.get().map(|folder| folder.path().into());
         let folders = monitor.into_iter().chain(env::split_paths(SYSTEM_PATH));
         command.env("PATH", env::join_paths(folders.chain([self.root.join("bin")])).unwrap());
         command.env("HOME", self.root.join("home")).env("BULKHEAD_HOME", self.root.join("state"));
@@ -302,4 +305,13 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
         thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// The processes beneath one, on the host.
+pub fn descendants(pid: u32) -> Vec<u32> {
+    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists: String =
+        tasks.flat_map(|it| fs::read_to_string(it.path().join("children"))).collect();
+    let children = lists.split_whitespace().map(|child| child.parse().unwrap());
+    children.flat_map(|child| [vec![child], descendants(child)].concat()).collect()
 }

@@ -1,7 +1,7 @@
 //! The tier that the behaviour tests run on. `scripts/conformance` goes through all of them.
 
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -34,7 +34,9 @@ impl Host {
     pub fn prepare(&self, variant: &str) -> String {
         if variant == "gvisor-2024" {
             let newer = installed("test-backports/usr/bin/runsc");
-            copy(&newer, &self.folder("../monitor").join("runsc"));
+            let folder = self.monitor.get_or_init(|| tempfile::tempdir_in("/var/tmp").unwrap());
+            fs::set_permissions(folder, fs::Permissions::from_mode(0o755)).unwrap();
+            copy(&newer, &folder.path().join("runsc"));
         }
         if flags(variant).contains("microvm") {
             let shared = machine(self, variant == "microvm-warm");
@@ -77,7 +79,7 @@ fn machine(host: &Host, warm: bool) -> PathBuf {
     }
     // The links to these are another user's too.
     for file in fs::read_dir(home.join("microvm/warm")).into_iter().flatten().flatten() {
-        Ran::of(Command::new("chmod").arg("644").arg(file.path())).clean();
+        fs::set_permissions(file.path(), fs::Permissions::from_mode(0o644)).unwrap();
     }
     home.join("microvm")
 }

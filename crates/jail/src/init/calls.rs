@@ -12,7 +12,7 @@ use rustix::process::Pid;
 
 use super::renames;
 use crate::layout::{Layout, Storage};
-use crate::seccomp::{ERRNO, IF_EQUAL, NOTIFY, RETURN};
+use crate::seccomp::{ERRNO, IF_EQUAL, LOAD, NOTIFY, RETURN};
 
 /// `fallocate` claims space faster than any watcher could look, so it gets this much in each
 /// period. Beyond that it is "not supported", and programs write the bytes instead.
@@ -21,7 +21,6 @@ const PUNCH_HOLE: u64 = 2;
 /// The ioctls that do what `fallocate` does.
 const RESERVING_IOCTLS: [u32; 3] = [0x4030_5828, 0x4030_582a, 0x4030_5839];
 
-const LOAD: u16 = 0x20;
 const UNSUPPORTED: u32 = ERRNO | Errno::OPNOTSUPP.raw_os_error() as u32;
 
 /// Installs `filter`, after the rules that the layout's storage needs. The filter allows every

@@ -24,7 +24,7 @@ use crate::error::{Result, Step};
 use crate::grant::copy_tree;
 use crate::message::Notice;
 use crate::monitor::{BRIDGE, Confinement, Monitor, OLD_ROOT, ROOT, VIEW};
-use crate::seccomp::{filter, unheard};
+use crate::seccomp::{filter, in_gvisor};
 
 /// How long a request may wait for a bridge that has stopped listening.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -91,19 +91,19 @@ impl Guest {
 }
 
 /// For pid 1 of a PID namespace in a guest, as the sandbox's user: confines itself as a native
-/// init does, and serves `channel`. `heard` says whether the guest's kernel can hand calls to init.
+/// init does, and serves `channel`. The guest's kernel is `linux`, or else gVisor's.
 pub fn serve_in_guest(
     channel: &Channel,
     Confinement { tracing, root_caller }: Confinement,
-    heard: bool,
+    linux: bool,
     oom_score: Option<File>,
 ) -> Result<()> {
     set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect init's memory")?;
     give_up_privilege(CapabilitySet::empty())?;
     let filter = filter(tracing, root_caller);
-    let calls = match heard {
+    let calls = match linux {
         true => seccomp::install(filter),
-        false => seccomp::install_unheard(&unheard(filter)).map(|()| None),
+        false => seccomp::install_unheard(&in_gvisor(filter)).map(|()| None),
     };
     let calls = calls.step("install the seccomp filter")?;
     channel.send(&Notice::Ready(Vec::new()), &[]).step("tell the agent")?;

@@ -6,8 +6,9 @@ pub mod table;
 #[cfg(test)]
 mod tests;
 
-use bulkhead_sys::seccomp::Instruction;
+use bulkhead_sys::seccomp::{Instruction, numbers};
 
+pub(crate) const LOAD: u16 = 0x20;
 pub(crate) const IF_EQUAL: u16 = 0x15;
 pub(crate) const RETURN: u16 = 0x06;
 pub(crate) const NOTIFY: u32 = 0x7fc0_0000;
@@ -29,11 +30,22 @@ pub(crate) fn nesting(filter: &[Instruction]) -> Vec<Instruction> {
     [architecture, &rest[..1], allowed.as_flattened(), rest].concat()
 }
 
-/// `filter` for a kernel that cannot hand a call to init. Such a call simply fails.
-pub(crate) fn unheard(filter: &[Instruction]) -> Vec<Instruction> {
-    let refuse = Instruction(RETURN, 0, 0, ERRNO | u32::from(table::EPERM));
-    filter
-        .iter()
-        .map(|it| if *it == Instruction(RETURN, 0, 0, NOTIFY) { refuse } else { *it })
-        .collect()
+/// `filter` for gVisor's kernel. That cannot hand a call to init, so such a call simply fails. Nor
+/// does it shield init from signals, so the filter drops them.
+pub(crate) fn in_gvisor(filter: &[Instruction]) -> Vec<Instruction> {
+    let shield = |call| {
+        [
+            Instruction(LOAD, 0, 0, 0),
+            Instruction(IF_EQUAL, 0, 3, call),
+            Instruction(LOAD, 0, 0, 16),
+            Instruction(IF_EQUAL, 0, 1, 1),
+            Instruction(RETURN, 0, 0, ERRNO),
+        ]
+    };
+    let (architecture, rest) = filter.split_at(3);
+    let mut program = [architecture, numbers::SIGNALS.map(shield).as_flattened(), rest].concat();
+    for handed_over in program.iter_mut().filter(|it| **it == Instruction(RETURN, 0, 0, NOTIFY)) {
+        handed_over.3 = ERRNO | u32::from(table::EPERM);
+    }
+    program
 }

@@ -1,12 +1,14 @@
 //! What is particular to a gVisor guest.
 
+use std::ffi::OsStr;
 use std::os::fd::AsFd;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::{fs, io};
 
 use bulkhead_jail::{GID, UID};
 use bulkhead_sys::guest;
-use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags, chmod, open, statx};
 use rustix::io::Errno;
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
 use rustix::process::{Resource, Rlimit, setrlimit};
@@ -18,11 +20,16 @@ use crate::protocol::Orders;
 
 /// An empty file in the view, which is covered where gVisor needs the library.
 pub const PRELOAD_LIST: &str = "/etc/ld.so.preload";
+const TTY: &str = "/dev/tty";
 const STATX_LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/statx.so"));
 /// The agent and init, which count against the same user's limit.
 const OWN_PROCESSES: u64 = 2;
 
 pub fn wire() -> io::Result<Wire> {
+    if fs::read_to_string("/proc/mounts")?.contains(",directfs") {
+        return Err(io::Error::other("runsc has direct access to files, past their covers"));
+    }
+    rustix::io::write(io::stdout(), &[0])?;
     Wire::new(io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?)
 }
 
@@ -37,12 +44,24 @@ pub fn enter(orders: &Orders) -> io::Result<()> {
         // A grant may have taken the list's place. Then only `ls` and `stat` suffer.
         _ = preload();
     }
+    // Without `/dev/tty` as Linux has it, a link that follows the newest terminal stands in.
+    if open(TTY, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()).err() != Some(Errno::NXIO) {
+        fs::remove_file(TTY).and_then(|()| symlink("pts/none", TTY)).step("replace /dev/tty")?;
+    }
+    chmod("/dev", Mode::from_raw_mode(0o555))?;
     let most = orders.pids.map(|pids| u64::from(pids) + OWN_PROCESSES);
     setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most }).step("limit processes")?;
 
     guest::unshare_user().step("create a user namespace")?;
     fs::write("/proc/self/uid_map", format!("{UID} 0 1\n")).step("map the user")?;
     fs::write("/proc/self/gid_map", format!("{GID} 0 1\n")).step("map the group")
+}
+
+/// Points the stand-in for `/dev/tty`, if there is one, at a new job's terminal.
+pub fn follow_terminal(slave: &OsStr) {
+    if fs::read_link(TTY).is_ok() {
+        _ = fs::remove_file(TTY).and_then(|()| symlink(slave, TTY));
+    }
 }
 
 fn preload() -> io::Result<()> {

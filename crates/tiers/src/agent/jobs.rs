@@ -1,16 +1,19 @@
 //! Gives each job its pipes and terminal in the guest, and passes on what init says of it.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 
 use bulkhead_jail::monitor::Request;
 use bulkhead_jail::{Channel, Control, Ending, GID, Job, Notice, Stream, UID};
 use rustix::fs::{Gid, Mode, OFlags, Uid, fchown, open};
 use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::Signal;
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
 
-use super::{Wire, machine};
+use super::{Wire, gvisor, machine};
 use crate::Step;
 use crate::protocol::{StreamId, ToHost};
 use crate::streams::{Kind, Streams};
@@ -91,6 +94,15 @@ impl Jobs {
         }
     }
 
+    pub fn resize(&self, id: StreamId, size: Size, streams: &Streams, init: &Channel) {
+        streams.get(id).into_iter().for_each(|master| size.apply(master));
+        // gVisor sends no signal for it.
+        let mut jobs = self.all.values().filter(|job| job.streams.contains(&id));
+        if let Some(job) = jobs.next().filter(|_| !super::in_machine()) {
+            self.control(job.id, Control::SignalGroup(Signal::WINCH.as_raw()), init);
+        }
+    }
+
     pub fn hear(&mut self, notice: Notice, streams: &mut Streams, wire: &mut Wire) {
         let known = |own| self.all.get(&own).map(|job| job.id);
         let mut over = None;
@@ -120,5 +132,7 @@ fn open_terminal() -> rustix::io::Result<(OwnedFd, OwnedFd)> {
     let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
     unlockpt(&master)?;
     let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-    open(ptsname(&master, Vec::new())?, flags, Mode::empty()).map(|slave| (master, slave))
+    let name = ptsname(&master, Vec::new())?;
+    gvisor::follow_terminal(OsStr::from_bytes(name.as_bytes()));
+    open(name, flags, Mode::empty()).map(|slave| (master, slave))
 }

@@ -12,7 +12,7 @@ use bulkhead_jail::layout::HOSTNAME;
 use bulkhead_jail::{GID, UID};
 use bulkhead_sys::{fork, guest};
 use rustix::fs::{CWD, FileType, Mode, OFlags, makedev, mknodat, open};
-use rustix::mount::{MountFlags, mount, mount_bind, mount_bind_recursive};
+use rustix::mount::{MountFlags, mount, mount_bind, mount_bind_recursive, mount_remount};
 use rustix::process::{Gid, Uid, chdir, chroot, umask};
 use rustix::system::{finit_module, sethostname};
 use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
@@ -165,6 +165,10 @@ pub fn enter(orders: &Orders) -> io::Result<Option<File>> {
     [cores, "sys/fs"].into_iter().try_for_each(|path| make_folder(&view.join(path)))?;
     mount_bind(Path::new("/").join(cores), view.join(cores)).step("show the CPUs")?;
     mount_own(view, orders)?;
+    let (settings, read_only) = (view.join("proc/sys"), MountFlags::BIND | MountFlags::RDONLY);
+    mount_bind(&settings, &settings)
+        .and_then(|()| mount_remount(&settings, read_only, ""))
+        .step("make /proc/sys read-only")?;
     chdir("/").and(chroot(view)).step("enter the files")?;
     // The working directory is still outside, and leads to the agent's sockets.
     for (index, at) in orders.sockets.iter().enumerate() {

@@ -123,7 +123,9 @@ impl Agent {
             ToGuest::Control(id, control) => {
                 init.iter().for_each(|it| jobs.control(id, control, it))
             }
-            ToGuest::Resize(id, size) => streams.get(id).into_iter().for_each(|it| size.apply(it)),
+            ToGuest::Resize(id, size) => {
+                init.iter().for_each(|it| jobs.resize(id, size, streams, it))
+            }
             ToGuest::Dial(id, port) => network::dial(id, port, streams, wire)?,
             ToGuest::Answer(client) => network.iter().for_each(|it| it.answer(client, payload)),
             // The kernel refuses a reply to a request that was interrupted meanwhile.

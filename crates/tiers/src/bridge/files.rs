@@ -34,8 +34,9 @@ const SPARE_DESCRIPTORS: u64 = 256;
 
 // The server takes a request only from a virtqueue. This one has a single entry, in our memory.
 const RING: u64 = 64;
-const REQUEST: u64 = 4096;
-const REPLY: u64 = REQUEST + MAX_PAYLOAD as u64;
+// Direct I/O needs the bytes after the headers of a write, and of a read's reply, to start a page.
+const REQUEST: u64 = 4096 - 80;
+const REPLY: u64 = 2 * 4096 + MAX_PAYLOAD as u64 - REPLY_HEADER as u64;
 const HAS_NEXT: u16 = 1;
 const WRITABLE: u16 = 2;
 // From `linux/fuse.h`.

@@ -33,7 +33,7 @@ use crate::waits::Waits;
 use crate::wire::broken;
 
 /// An emulated boot on a busy host takes seconds.
-const BOOT_TIME: Duration = Duration::from_secs(120);
+pub const BOOT_TIME: Duration = Duration::from_secs(120);
 
 pub type Wire = crate::wire::Wire<ToGuest, ToHost>;
 

@@ -66,12 +66,17 @@ impl Monitor {
         output: PipeWriter,
         snapshot: Option<&mut Snapshot>,
     ) -> io::Result<(Wire, Option<Running>)> {
-        let mut command = Command::new(self.program());
-        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        let command = || {
+            let mut command = Command::new(self.program());
+            command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
+            Ok(command)
+        };
         match self {
             Self::Gvisor { kvm, .. } => gvisor::start(command, *kvm).map(|wire| (wire, None)),
-            Self::Qemu(machine) => qemu::start(command, machine, snapshot),
-            Self::Firecracker(machine) => firecracker::start(command, machine).map(|it| (it, None)),
+            Self::Qemu(machine) => qemu::start(command()?, machine, snapshot),
+            Self::Firecracker(machine) => {
+                firecracker::start(command()?, machine).map(|it| (it, None))
+            }
         }
     }
 }

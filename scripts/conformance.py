@@ -1,0 +1,135 @@
+#!/usr/bin/env python3
+"""Runs the behaviour tests on each tier, and checks the results against docs/tiers.md.
+
+A test must pass unless that page lists it as a difference of the tier, and then it must fail.
+"""
+
+import argparse
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+SUITES = ["run", "network"]
+HERE = ["gvisor", "gvisor-2024", "microvm", "microvm-warm"]
+WITH_KVM = ["microvm-kvm", "firecracker"]
+# The page's rows for one tier also hold for these.
+ALIKE = {"microvm-warm": "microvm", "microvm-kvm": "microvm", "firecracker": "microvm"}
+# These start no sandbox on the chosen tier, or compare the native one with the host.
+NOT_OF_A_TIER = """
+    doctor:: library:: second_kernel:: tools::cpython stored:: without_user_namespaces
+    the_value_is_nowhere_inside
+"""
+QUICK = """
+    the_filter_refuses hidden_files_keep large_binary_streams input_that_the_command_does_not_read
+    a_repl_takes memory_is_384 a_timeout_kills an_ssh_agent_answers landlock_stands_behind
+"""
+PATIENCE = 900
+
+
+@dataclass(frozen=True)
+class Case:
+    tier: str
+    binary: str
+    test: str
+
+
+def binaries() -> list[str]:
+    command = "cargo test --locked -p bulkhead --no-run --message-format json-render-diagnostics"
+    built = subprocess.run(command.split(), cwd=ROOT, stdout=subprocess.PIPE, check=True)
+    messages = [json.loads(line) for line in built.stdout.splitlines()]
+    return [
+        message["executable"]
+        for message in messages
+        if message.get("executable")
+        and message["target"]["name"] in SUITES
+        and "crates/bulkhead/" in message["target"]["src_path"]
+    ]
+
+
+def tests_of(binary: str) -> list[str]:
+    listed = subprocess.run([binary, "--list"], capture_output=True, text=True, check=True)
+    return re.findall(r"^(\S+): test$", listed.stdout, re.MULTILINE)
+
+
+def differences(known: list[str]) -> set[tuple[str, str]]:
+    """Each tier and test in the page's table. A test is named by the start of its last part."""
+    page = (ROOT / "docs/tiers.md").read_text()
+    table = page.partition("\n## What differs")[2].partition("\n## ")[0]
+    found: set[tuple[str, str]] = set()
+    for row in re.findall(r"^\|.*\|(.*`.*)\|(.*`.*)\|$", table, re.MULTILINE):
+        tiers, names = (re.findall(r"`([^`]+)`", cell) for cell in row)
+        for name in names:
+            tests = [test for test in known if test.rpartition("::")[2].startswith(name)]
+            if len(tests) != 1:
+                sys.exit(f"docs/tiers.md names `{name}`, which starts {len(tests)} tests' names")
+            found.update((tier, tests[0]) for tier in tiers)
+    return found
+
+
+def run(case: Case) -> tuple[bool, str, float]:
+    start = time.monotonic()
+    process = subprocess.Popen(
+        [case.binary, "--exact", case.test],
+        cwd=ROOT / "crates/bulkhead",
+        env=os.environ | {"BULKHEAD_TEST_TIER": case.tier, "RUST_BACKTRACE": "0"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        process_group=0,
+    )
+    try:
+        output = process.communicate(timeout=PATIENCE)[0].decode(errors="replace")
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        output = f"no result within {PATIENCE} s"
+    return process.returncode == 0, output, time.monotonic() - start
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tiers", nargs="*", help=f"default: {HERE}; with KVM also: {WITH_KVM}")
+    parser.add_argument("--quick", action="store_true", help="only a few tests of each kind")
+    parser.add_argument("--only", nargs="+", metavar="WORD", help="tests with one of these words")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    arguments = parser.parse_args()
+    if unknown := set(arguments.tiers) - {*HERE, *WITH_KVM}:
+        parser.error(f"no such tier: {', '.join(sorted(unknown))}")
+    os.environ["PATH"] += f":{ROOT}/target/test-conda/bin"
+
+    tests = [(binary, test) for binary in binaries() for test in tests_of(binary)]
+    differing = differences([test for _, test in tests])
+    wanted = arguments.only or (QUICK.split() if arguments.quick else [""])
+    cases = [
+        Case(tier, binary, test)
+        for tier in arguments.tiers or HERE
+        for binary, test in tests
+        if any(word in test for word in wanted)
+        and not any(word in test for word in NOT_OF_A_TIER.split())
+    ]
+    wrong = 0
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        for case, (passed, output, seconds) in zip(cases, pool.map(run, cases), strict=True):
+            differs = (ALIKE.get(case.tier, case.tier), case.test) in differing
+            verdict = {
+                (True, False): "ok",
+                (False, True): "differs, as documented",
+                (True, True): "WRONG: it passes, and docs/tiers.md says that it differs",
+                (False, False): f"FAILED\n{output[-4000:]}",
+            }[passed, differs]
+            wrong += passed == differs
+            print(f"{case.tier} {case.test} ({seconds:.0f} s) ... {verdict}", flush=True)
+    print(f"conformance: {len(cases) - wrong} passed, {wrong} failed")
+    return int(wrong > 0 or not cases)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
