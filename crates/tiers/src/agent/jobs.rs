@@ -25,7 +25,7 @@ struct Running {
     last: bool,
     streams: Vec<StreamId>,
     /// Held so that the master reports no hang-up while the job has closed its terminal.
-    _slave: Option<OwnedFd>,
+    slave: Option<OwnedFd>,
 }
 
 #[derive(Default)]
@@ -83,7 +83,7 @@ impl Jobs {
         }
         self.started += 1;
         let id = std::mem::replace(&mut job.id, self.started);
-        self.all.insert(job.id, Running { id, last: job.last, streams: ids.into(), _slave: slave });
+        self.all.insert(job.id, Running { id, last: job.last, streams: ids.into(), slave });
         let fds: Vec<_> = ids.iter().filter_map(|id| ends.get(id)).map(AsFd::as_fd).collect();
         init.send(&Request::Start(job), &fds)
     }
@@ -94,12 +94,11 @@ impl Jobs {
         }
     }
 
-    pub fn resize(&self, id: StreamId, size: Size, streams: &Streams, init: &Channel) {
-        streams.get(id).into_iter().for_each(|master| size.apply(master));
-        // gVisor sends no signal for it.
-        let mut jobs = self.all.values().filter(|job| job.streams.contains(&id));
+    /// Sends the signal that Linux's terminal would send, and gVisor's does not.
+    pub fn signal_for(&self, terminal: StreamId, signal: Signal, init: &Channel) {
+        let mut jobs = self.all.values().filter(|job| job.slave.is_some() && job.streams[0] == terminal);
         if let Some(job) = jobs.next().filter(|_| !super::in_machine()) {
-            self.control(job.id, Control::SignalGroup(Signal::WINCH.as_raw()), init);
+            self.control(job.id, Control::SignalGroup(signal.as_raw()), init);
         }
     }
 

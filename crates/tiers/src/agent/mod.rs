@@ -13,11 +13,12 @@ use std::os::fd::AsFd;
 
 use bulkhead_jail::{Channel, Notice};
 use rustix::event::PollFlags;
+use rustix::process::Signal;
 
 pub use self::gvisor::PRELOAD_LIST;
 use self::jobs::Jobs;
 use self::network::Network;
-use crate::protocol::{Fresh, Orders, StreamId, ToGuest, ToHost};
+use crate::protocol::{Flow, Fresh, Orders, StreamId, ToGuest, ToHost};
 use crate::streams::Streams;
 use crate::waits::Waits;
 use crate::wire::MAX_PAYLOAD;
@@ -124,13 +125,19 @@ impl Agent {
                 init.iter().for_each(|it| jobs.control(id, control, it))
             }
             ToGuest::Resize(id, size) => {
-                init.iter().for_each(|it| jobs.resize(id, size, streams, it))
+                streams.get(id).into_iter().for_each(|master| size.apply(master));
+                init.iter().for_each(|init| jobs.signal_for(id, Signal::WINCH, init));
             }
             ToGuest::Dial(id, port) => network::dial(id, port, streams, wire)?,
             ToGuest::Answer(client) => network.iter().for_each(|it| it.answer(client, payload)),
             // The kernel refuses a reply to a request that was interrupted meanwhile.
             ToGuest::Files => _ = self.fuse.as_ref().map(|mut fuse| fuse.write(payload)),
-            ToGuest::Flow(flow) => streams.obey(flow, payload, wire)?,
+            ToGuest::Flow(flow) => {
+                if let (Flow::End { id, .. }, Some(init)) = (flow, init) {
+                    jobs.signal_for(id, Signal::HUP, init);
+                }
+                streams.obey(flow, payload, wire)?;
+            }
             ToGuest::Freeze => {
                 self.frozen = true;
                 machine::freeze(true).map(|()| wire.send(ToHost::Frozen))?;
