@@ -1,0 +1,94 @@
+//! What is particular to the tiers with a kernel of their own. What they share with the native
+//! one is in the other suites, which `scripts/conformance.py` runs on each.
+
+mod choosing;
+mod ending;
+#[path = "../support/mod.rs"]
+mod support;
+
+use support::{Host, each_caller};
+
+/// Runs `test` with the flags of each tier, for each caller.
+fn each_guest(test: impl Fn(&Host, &str)) {
+    for variant in ["gvisor", "microvm"] {
+        each_caller(|host| test(host, &host.prepare(variant)));
+    }
+}
+
+#[test]
+fn the_kernel_is_not_the_hosts_and_the_report_says_what_the_wall_is_worth() {
+    each_guest(|host, tier| {
+        let script = "cat /proc/version; id -u; ls /dev/.monitor /guest /bulkhead-bridge 2>&1 | grep -c 'No such'";
+        let (ran, report) = host.report(tier, script);
+        let (kernel, rest) = ran.clean().split_once('\n').unwrap();
+        assert_eq!(rest, "1000\n3");
+        assert_eq!(host.run("", "cat /proc/version").clean(), host.outside("cat /proc/version").ok());
+        assert_ne!(kernel, host.outside("cat /proc/version").ok());
+        assert!(tier.contains(report["tier"].as_str().unwrap()));
+        let warns = report["caveats"].to_string().contains("not a security boundary");
+        assert_eq!(warns, tier.contains("tcg"), "{report}");
+    });
+}
+
+#[test]
+fn a_change_on_the_host_shows_at_once_and_the_reverse() {
+    for variant in ["gvisor", "microvm", "microvm-warm"] {
+        let host = Host::new();
+        host.write("file", "first\n");
+        let script = "cat file; read go; sleep 0.1; cat file new; echo mine >made; echo written; read go";
+        let mut running = host.start(&host.prepare(variant), script);
+        assert_eq!(running.line(), "first");
+        host.write("file", "a longer second\n");
+        host.write("new", "third\n");
+        running.send("");
+        assert_eq!([(); 3].map(|()| running.line()), ["a longer second", "third", "written"]);
+        assert_eq!(host.read("made"), "mine\n");
+    }
+}
+
+#[test]
+fn gvisor_limits_processes() {
+    for variant in ["gvisor", "gvisor-2024"] {
+        let host = Host::new();
+        let (tier, script) = (host.prepare(variant), "for n in $(seq 20); do sleep 300 & done");
+        host.run(&format!("{tier} --pids 10"), script).fails("Cannot fork");
+        host.run(&format!("{tier} --pids 30"), script).clean();
+    }
+}
+
+#[test]
+fn the_monitor_is_in_the_jail() {
+    each_guest(|host, tier| {
+        let mut running = host.start(tier, "echo ready; read line");
+        running.line();
+        let monitor = ending::find(&running, &["qemu-system", "runsc"]);
+        let status = std::fs::read_to_string(format!("/proc/{monitor}/status")).unwrap();
+        for line in ["NoNewPrivs:\t1", "Seccomp:\t2", "CapPrm:\t0000000000000000"] {
+            assert!(status.contains(line), "{status}");
+        }
+        let namespace = |pid: &str, kind| std::fs::read_link(format!("/proc/{pid}/ns/{kind}")).unwrap();
+        for kind in ["user", "pid", "mnt", "net"] {
+            assert_ne!(namespace(&monitor.to_string(), kind), namespace("self", kind));
+        }
+        let sees = |path: &std::path::Path| std::fs::exists(format!("/proc/{monitor}/root/guest{}", path.display())).unwrap();
+        assert!(sees(&host.project) && !sees(&host.root.join("home")));
+    });
+}
+
+#[test]
+fn machines_from_one_warm_snapshot_share_no_randomness_and_have_the_time() {
+    let host = Host::new();
+    let tier = host.prepare("microvm-warm");
+    let script = "head -c 16 /dev/urandom | od -An -tx8; date +%s; grep -c virtiofs /proc/mounts || true";
+    let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let randoms = [(); 2].map(|()| {
+        let (before, ran) = (now(), host.run(&tier, script));
+        let lines: Vec<_> = ran.clean().lines().map(String::from).collect();
+        assert!((before - 1..=now()).contains(&lines[1].parse().unwrap()), "{lines:?}");
+        assert_eq!(lines[2], "0", "it booted");
+        lines[0].clone()
+    });
+    assert_ne!(randoms[0], randoms[1]);
+    // A machine of another size has no snapshot, and boots.
+    host.run(&format!("{tier} --memory 200M"), "grep -q virtiofs /proc/mounts").clean();
+}
