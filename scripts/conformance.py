@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SUITES = ["run", "network"]
+SUITES = ["run", "network", "kept"]
 HERE = ["gvisor", "gvisor-2024", "microvm", "microvm-warm"]
 WITH_KVM = ["microvm-kvm", "firecracker"]
 # The page's rows for one tier also hold for these.

@@ -348,7 +348,16 @@ impl Jail {
 
     /// Has a virtual machine's memory written to `file`. [`Notice::MemorySaved`] follows.
     pub fn save_memory(&self, file: BorrowedFd<'_>) -> Result<()> {
+        // The sandbox's processes stand still meanwhile.
+        self.processes.cgroups.lift_quota();
         send(&self.channel, &Request::SaveMemory, &[file])
+    }
+
+    /// Lets a machine run again, once the files that go with its memory are saved too.
+    pub fn go_on(&mut self) -> Result<()> {
+        self.processes.cgroups.restore_quota()?;
+        self.processes.cgroups.settle_quota();
+        send(&self.channel, &Request::GoOn, &[])
     }
 
     /// For a process that is about to exit, after [`Notice::Down`]: does not wait for the kernel

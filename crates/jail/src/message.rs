@@ -44,6 +44,8 @@ pub enum Request {
     Suspend(bool),
     /// With it: a file for a virtual machine's memory. Answered by [`Notice::MemorySaved`].
     SaveMemory,
+    /// Lets the machine run again after that.
+    GoOn,
 }
 
 /// A command for init to start.
@@ -141,7 +143,7 @@ pub enum Notice {
     Used(u32, Totals),
     /// How many processes a guest's own cgroup has killed for memory, and forks it has refused.
     Counted(u64, u64),
-    /// The machine runs on either way.
+    /// Either way, the machine stands still until it is told to go on.
     MemorySaved(Result<(), String>),
 }
 

@@ -2,10 +2,10 @@
 
 use bulkhead_jail::Jail;
 use bulkhead_plan::report::LayerState::{self, Enforced, Partial, Unavailable};
-use bulkhead_plan::{Layer, Plan, Profile, Workspace, WorkspaceMode};
+use bulkhead_plan::{Accel, Hypervisor, Layer, Plan, Profile, Tier, Workspace, WorkspaceMode};
 
 use crate::error::{Error, Result, Step};
-use crate::{Command, Sandbox, Stdio, layers};
+use crate::{Command, Options, Sandbox, Stdio, layers, tier};
 
 /// One protection or feature, and whether this host has it.
 #[derive(Clone, Debug)]
@@ -73,6 +73,36 @@ pub fn examine() -> Vec<Finding> {
         Finding::of_trial("workspace", &trial_of_workspace(plan), "this folder can be granted"),
     ]);
     findings
+}
+
+/// Which tiers this host can run. It boots no virtual machine, and does not open `/dev/kvm`.
+pub fn tiers() -> Vec<Finding> {
+    let plan = |tier, accel| {
+        let mut plan = Plan::new(Profile::Agent);
+        (plan.name, plan.toolchains) = (Some("doctor".into()), false);
+        (plan.tier, plan.accel, plan.limits.millicpus) = (tier, accel, None);
+        plan
+    };
+    let tried =
+        |tier: Tier, detail| Finding::of_trial(tier.name(), &trial(&plan(tier, None)), detail);
+    let native = tried(Tier::Native, "the host's kernel, in namespaces");
+    if native.state != Enforced {
+        return vec![native];
+    }
+    let (name, options) = (Tier::Microvm.name(), Options::default());
+    let emulated = tier::check(&plan(Tier::Microvm, Some(Accel::Tcg)), &options);
+    let microvm = match tier::has_kvm() {
+        Err(lack) if emulated.is_ok() => {
+            Finding::new(name, Partial, "only with --accel tcg, which is not a security boundary")
+                .fixed_by(&format!("it needs KVM, and {lack}"))
+        }
+        _ => Finding::of_trial(name, &emulated, "QEMU, a kernel and KVM"),
+    };
+    let mut with_firecracker = plan(Tier::Microvm, None);
+    with_firecracker.monitor = Hypervisor::Firecracker;
+    let firecracker = tier::check(&with_firecracker, &options);
+    let firecracker = Finding::of_trial("firecracker", &firecracker, "it is unverified");
+    vec![native, tried(Tier::Gvisor, "gVisor's kernel, by runsc"), microvm, firecracker]
 }
 
 fn trial(plan: &Plan) -> Result<()> {

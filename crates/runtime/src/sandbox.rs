@@ -49,6 +49,7 @@ pub struct Options {
     pub(crate) draft: Option<Root>,
     /// For a long-lived sandbox: its files, and what it had when it last ran.
     pub(crate) carried: Option<Carried>,
+    pub(crate) purpose: Purpose,
 }
 
 /// A running sandbox. Dropping it kills all that runs inside.
@@ -91,7 +92,7 @@ impl Sandbox {
     /// The same, with options. Init finishes its work while the first command is sent, so a
     /// failure of its last steps is that command's error, and the command does not run.
     pub fn start_with(plan: &Plan, options: &Options) -> Result<Self> {
-        let wall = Wall::choose(plan, options, Purpose::Commands)?;
+        let wall = Wall::choose(plan, options, options.purpose.clone())?;
         let outer = wall.outer(plan);
         let image = Root::of(plan, options)?;
         let born = Instant::now();

@@ -54,7 +54,7 @@ impl Store {
     pub fn export(&self, name: &str, out: impl Write) -> Result<()> {
         let mut pins = Pins::default();
         let mut snapshot = self.snapshot(name, &mut pins)?;
-        let Stacks { own, project } = std::mem::take(&mut snapshot.stacks);
+        let Stacks { own, project, .. } = std::mem::take(&mut snapshot.stacks);
         let review = self.layer(&self.new_layer(&mut pins)?);
         let bases = Bases::load(self, &project)?;
         let (own, project) = (Merged::open(self, &own)?, Merged::open(self, &project)?);
@@ -127,6 +127,8 @@ impl Store {
         reader.finish().step("import the archive")?;
         let has_changes = !self.is_empty(&project)?;
         snapshot.stacks = Stacks {
+            // A machine is resumed as it is, so only one that was saved here is trusted.
+            memory: None,
             own: vec![own],
             project: has_changes.then_some(project).into_iter().collect(),
         };

@@ -32,6 +32,10 @@ pub struct Stacks {
     pub own: Vec<String>,
     /// The changes to a workspace under review.
     pub project: Vec<String>,
+    /// A layer with a virtual machine's memory, which goes with exactly these files. A sandbox
+    /// has one only until its next start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<String>,
 }
 
 impl Stacks {
@@ -41,7 +45,7 @@ impl Stacks {
     }
 
     fn layers(&self) -> impl Iterator<Item = &String> {
-        self.own.iter().chain(&self.project)
+        self.own.iter().chain(&self.project).chain(&self.memory)
     }
 }
 

@@ -31,10 +31,11 @@ const MONITOR_TASKS: u32 = 512;
 const SYSTEM: [&str; 5] = ["/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache"];
 
 /// What a guest is started for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Purpose {
     /// To run commands. It starts from a warm snapshot where there is one.
+    #[default]
     Commands,
     /// The same, and its memory can be saved.
     Saving,
@@ -151,6 +152,27 @@ impl Guest {
     /// Where a warm snapshot for this very machine, kernel and build of Bulkhead belongs.
     pub fn warm_path(&self) -> Option<&Path> {
         self.warm.as_deref()
+    }
+
+    /// What two sandboxes must have in common for one to go on from the other's memory: the machine,
+    /// and all of the plan that the guest holds. `None` if its memory cannot be saved.
+    pub fn likeness(&self, plan: &Plan) -> Option<Vec<u8>> {
+        let Orders { confinement, mut network, memory, pids, scratch_bytes, revealed, .. } =
+            self.orders(plan, geteuid().is_root(), &Layout::default());
+        network.publish.clear();
+        let machine = self.warm.as_ref()?.file_name()?;
+        let files = (&plan.workspace, &plan.mounts, &plan.hide, &plan.image);
+        serde_json::to_vec(&(
+            machine,
+            confinement,
+            network,
+            memory,
+            pids,
+            scratch_bytes,
+            revealed,
+            files,
+        ))
+        .ok()
     }
 
     /// Whether the monitor builds a sandbox of its own, so that the jail has no Landlock.

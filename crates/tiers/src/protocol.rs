@@ -47,6 +47,7 @@ pub enum ToGuest {
 pub enum ToHost {
     Booted,
     Failed(String),
+    Started(u32),
     Stopped(u32, i32),
     Used(u32, Totals),
     Ended(u32, Ending),
@@ -76,6 +77,8 @@ pub enum Flow {
     Loan(StreamId),
     /// So many bytes have been passed on, and as many more may be sent.
     Credit(StreamId, u32),
+    /// Its job has ended, and wrote no more than has been sent. What it left running may go on.
+    Mark(StreamId),
     /// No more bytes will come.
     End { id: StreamId, reset: bool },
     /// No more bytes are wanted.

@@ -37,6 +37,8 @@ pub enum Kind {
     Sink,
     Terminal,
     Socket,
+    /// A pipe that we read, and whose other side is gone. What comes is dropped.
+    Orphan,
 }
 
 struct Stream {
@@ -55,6 +57,8 @@ struct Stream {
     owed: usize,
     /// Whether those were lent to us.
     borrowed: bool,
+    /// Once its job has ended, how much of `pending` is that job's.
+    marked: Option<usize>,
     /// Set once no more will come, and true for a reset.
     end: Option<bool>,
 }
@@ -113,13 +117,14 @@ impl Streams {
             fd,
             kind,
             reading: kind != Kind::Sink,
-            writing: !matches!(kind, Kind::Source | Kind::Input),
+            writing: !matches!(kind, Kind::Source | Kind::Input | Kind::Orphan),
             in_flight: 0,
             exact: if kind == Kind::Input { EXACT_BYTES } else { 0 },
             left: None,
             pending: Vec::new(),
             owed: 0,
             borrowed: false,
+            marked: None,
             end: None,
         };
         self.all.insert(id, stream);
@@ -128,6 +133,22 @@ impl Streams {
 
     pub fn get(&self, id: StreamId) -> Option<BorrowedFd<'_>> {
         self.all.get(&id).map(|stream| stream.fd.as_fd())
+    }
+
+    /// Whether all that a job wrote to this stream has been passed on.
+    pub fn delivered(&self, id: StreamId) -> bool {
+        self.all.get(&id).is_none_or(|stream| stream.marked == Some(0))
+    }
+
+    /// For a copy of a machine, whose streams led to the original's bridge. Its processes can go
+    /// on writing to their pipes, and find all else closed.
+    pub fn orphan_all(&mut self) -> io::Result<()> {
+        let pipes = std::mem::take(&mut self.all).into_values();
+        for pipe in pipes.filter(|it| matches!(it.kind, Kind::Source | Kind::Orphan)) {
+            let id = self.new_id();
+            self.add(id, pipe.fd, Kind::Orphan)?;
+        }
+        Ok(())
     }
 
     pub fn sockets(&self) -> usize {
@@ -140,7 +161,7 @@ impl Streams {
         }
     }
 
-    /// Its job has ended: nothing more goes in, and only what was written comes out.
+    /// Its job has ended: nothing more goes in, and what was written comes out now.
     pub fn finish(&mut self, id: StreamId, peer: &mut dyn Peer) {
         let Some(stream) = self.all.get_mut(&id) else { return };
         stream.left = Some(LAST_OUTPUT);
@@ -155,6 +176,7 @@ impl Streams {
         | Flow::Loan(id)
         | Flow::Credit(id, _)
         | Flow::End { id, .. }
+        | Flow::Mark(id)
         | Flow::Gone(id)) = flow;
         let Some(stream) = self.all.get_mut(&id) else { return Ok(()) };
         match flow {
@@ -172,6 +194,7 @@ impl Streams {
             Flow::Data(_) | Flow::Loan(_) => {}
             Flow::Credit(_, count) => stream.credited(count as usize, &mut self.buffer)?,
             Flow::End { reset, .. } => stream.end = Some(reset),
+            Flow::Mark(_) => stream.marked = Some(stream.pending.len()),
             Flow::Gone(_) => stream.reading = false,
         }
         stream.write(id, peer);
@@ -238,6 +261,7 @@ impl Stream {
             _ => (self.peek(buffer), Flow::Loan(id)),
         };
         match got {
+            Ok(1..) if self.kind == Kind::Orphan => return,
             Ok(count @ 1..) => {
                 peer.tell(flow, &buffer[..count]);
                 self.in_flight += count;
@@ -248,6 +272,9 @@ impl Stream {
             }
             Err(Errno::AGAIN | Errno::INTR) if self.left.is_none() => return,
             _ => {}
+        }
+        if self.kind == Kind::Source && got != Ok(0) && self.left.take().is_some() {
+            return peer.tell(Flow::Mark(id), &[]);
         }
         self.reading = false;
         peer.tell(Flow::End { id, reset: got.is_err() && self.kind == Kind::Socket }, &[]);
@@ -288,7 +315,10 @@ impl Stream {
     fn write(&mut self, id: StreamId, peer: &mut dyn Peer) {
         if !self.pending.is_empty() {
             match write(&self.fd, &self.pending) {
-                Ok(count) => drop(self.pending.drain(..count)),
+                Ok(count) => {
+                    self.pending.drain(..count);
+                    self.marked = self.marked.map(|left| left.saturating_sub(count));
+                }
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 Err(_) => return self.stop_writing(id, peer),
             }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use bulkhead_check::Status;
 use bulkhead_plan::report::LayerState;
-use bulkhead_runtime::doctor::{Finding, examine};
+use bulkhead_runtime::doctor::{Finding, examine, tiers};
 use clap::Args;
 use serde_json::json;
 
@@ -22,18 +22,21 @@ pub struct Doctor {
 
 impl Action for Doctor {
     fn run(self) -> Result<ExitCode, Error> {
-        let findings = examine();
+        let (findings, tiers) = (examine(), tiers());
         let ready = findings.iter().all(|it| !it.essential || it.state == LayerState::Enforced);
         let runtimes = super::check::host().findings;
         if self.json {
             let row = |it: &Finding| json!({"name": it.name, "state": it.state, "detail": it.detail, "fix": it.fix});
             let checks: Vec<_> = findings.iter().map(row).collect();
+            let tiers: Vec<_> = tiers.iter().map(row).collect();
             print_json(
-                &json!({"version": 1, "ready": ready, "checks": checks, "runtimes": runtimes}),
+                &json!({"version": 1, "ready": ready, "checks": checks, "tiers": tiers, "runtimes": runtimes}),
             )?;
         } else {
             findings.iter().map(line).try_for_each(print)?;
             runtimes.chunk_by(|a, b| a.file == b.file).map(runtime_line).try_for_each(print)?;
+            print("\nTiers:")?;
+            tiers.iter().map(line).try_for_each(print)?;
             print(if ready { "\nSandboxes can run here." } else { "\nNo sandbox can run here." })?;
         }
         Ok(u8::from(!ready).into())

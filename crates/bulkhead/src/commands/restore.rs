@@ -19,7 +19,7 @@ pub struct Restore {
 
 impl Action for Restore {
     fn run(self) -> Result<ExitCode, Error> {
-        kept::named(&self.name)?.restore(&self.snapshot)?;
+        kept::named(&self.name)?.restore(&self.snapshot)?.iter().for_each(crate::output::say);
         Ok(ExitCode::SUCCESS)
     }
 }

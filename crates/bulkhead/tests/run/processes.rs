@@ -2,13 +2,12 @@
 
 use std::fs;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::support::{Host, Ran, Running, each_caller, eventually, run_words, tier};
+use crate::support::{Host, Ran, Running, cgroups_of, each_caller, eventually, run_words, tier};
 
 /// The host's processes that work in the project, or are a copy of this test's binary.
 pub fn processes_of(host: &Host) -> Vec<u32> {
@@ -143,17 +142,6 @@ fn a_timeout_holds_while_nobody_reads_the_output() {
     assert_eq!(Host::new().start("--timeout 300ms", "yes").wait(), Some(124));
 }
 
-fn cgroups_of(pids: &[u32], folder: &Path, found: &mut Vec<String>) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let name = entry.file_name().into_string().unwrap();
-        if pids.iter().any(|pid| name.starts_with(&format!("bulkhead-{pid}-"))) {
-            found.push(name);
-        } else if entry.file_type().unwrap().is_dir() {
-            cgroups_of(pids, &entry.path(), found);
-        }
-    }
-}
-
 #[test]
 fn a_kill_at_any_moment_of_the_start_leaves_nothing() {
     each_caller(|host| {
@@ -175,9 +163,7 @@ fn a_kill_at_any_moment_of_the_start_leaves_nothing() {
         eventually("no process is left", || processes_of(host).is_empty());
         eventually("the next run has removed the cgroups", || {
             host.run("", "true").clean();
-            let mut left = Vec::new();
-            cgroups_of(&pids, "/sys/fs/cgroup".as_ref(), &mut left);
-            left.is_empty()
+            cgroups_of(&pids).is_empty()
         });
         assert!(!mounts().contains(host.root.to_str().unwrap()));
         assert_eq!(host.outside("ls -A").ok(), ".env");
@@ -190,11 +176,7 @@ fn a_run_that_ends_removes_its_own_cgroups() {
     let mut running = host.start("", "echo ready; read line");
     running.line();
     let pids = [running.child.id()];
-    let cgroups = || {
-        let mut found = Vec::new();
-        cgroups_of(&pids, "/sys/fs/cgroup".as_ref(), &mut found);
-        found.len()
-    };
+    let cgroups = || cgroups_of(&pids).len();
     assert!(cgroups() > 0, "this test needs a writable cgroup");
     running.send("");
     assert_eq!(running.wait(), Some(0));

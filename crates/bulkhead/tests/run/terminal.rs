@@ -77,7 +77,10 @@ fn a_background_run_leaves_the_keyboard_until_it_is_brought_forward() {
     let host = Host::new();
     let mut screen = Screen::new(&host);
     screen.enter("set -b");
-    screen.after("$RUN --timeout 100s -- sh -c 'echo $((6 * 7)); read line; echo \"<$line>\"' &\n", "42\r\n");
+    screen.after(
+        "$RUN --timeout 100s -- sh -c 'echo $((6 * 7)); read line; echo \"<$line>\"' &\n",
+        "42\r\n",
+    );
     screen.expect("Stopped");
     screen.after("echo $((7 * 7))\n", "49");
     screen.after("fg\n", "\"<$line>\"'\r\n");

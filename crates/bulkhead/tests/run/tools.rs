@@ -138,7 +138,9 @@ fn real_work_is_done_while_a_key_and_an_unlisted_host_stay_out_of_reach() {
             curl -s https://unlisted.test/ || echo no host",
             key.display()
         );
-        let ran = host.run(&format!("--allow pypi.org {pin} --ca ~/index.pem"), &script);
+        let policy = "workspace.path = 'project'\nnetwork = { allow = ['pypi.org'], ca = ['home/index.pem'] }";
+        host.write("../policy.toml", policy);
+        let ran = host.run(&format!("--policy ../policy.toml {pin}"), &script);
         assert_eq!(ran.ok(), "1 passed\nno key\nno host");
         assert!(ran.stderr.contains("--allow unlisted.test"), "{}", ran.stderr);
         assert_eq!(host.outside("git log -1 --format=%s").ok(), "tested");

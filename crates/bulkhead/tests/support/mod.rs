@@ -315,3 +315,19 @@ pub fn descendants(pid: u32) -> Vec<u32> {
     let children = lists.split_whitespace().map(|child| child.parse().unwrap());
     children.flat_map(|child| [vec![child], descendants(child)].concat()).collect()
 }
+
+/// The cgroups that these supervisors have made.
+pub fn cgroups_of(pids: &[u32]) -> Vec<String> {
+    let (mut folders, mut found) = (vec![PathBuf::from("/sys/fs/cgroup")], Vec::new());
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let name = entry.file_name().into_string().unwrap();
+            if pids.iter().any(|pid| name.starts_with(&format!("bulkhead-{pid}-"))) {
+                found.push(name);
+            } else if entry.file_type().unwrap().is_dir() {
+                folders.push(entry.path());
+            }
+        }
+    }
+    found
+}

@@ -36,7 +36,8 @@ fn what_a_tier_lacks_is_refused_by_name() {
 fn a_monitor_that_the_sandbox_could_have_planted_is_refused() {
     let host = Host::new();
     host.write("bin/runsc", "#!/bin/sh\necho it is broken >&2; exit 1");
-    let run = |flags| host.outside(&format!("PATH=$PWD/bin:$PATH $RUN --tier gvisor {flags} -- true"));
+    let run =
+        |flags| host.outside(&format!("PATH=$PWD/bin:$PATH $RUN --tier gvisor {flags} -- true"));
     run("").refused("in a folder that the sandbox can change");
     run("--workspace-mode ro").refused("its last words: it is broken");
 }
@@ -68,8 +69,11 @@ fn setup_keeps_the_kernel_that_it_has_when_given_a_bad_one() {
 #[test]
 fn doctor_names_each_tier_and_how_to_get_it() {
     let host = Host::new();
-    let found: Value = serde_json::from_str(host.outside("bulkhead doctor --json").clean()).unwrap();
-    let tier = |name: &str| found["tiers"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap();
+    let found: Value =
+        serde_json::from_str(host.outside("bulkhead doctor --json").clean()).unwrap();
+    let tier = |name: &str| {
+        found["tiers"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap()
+    };
     assert!(tier("native")["state"] == "enforced" && tier("gvisor")["state"] == "enforced");
     assert_eq!(tier("microvm")["state"], "unavailable");
     assert!(tier("microvm")["fix"].as_str().unwrap().contains("bulkhead setup microvm"));

@@ -13,18 +13,25 @@ pub fn find(running: &Running, words: &[&str]) -> u32 {
         let line = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
         words.iter().any(|word| line.split('\0').next().unwrap().contains(word))
     };
-    descendants(running.child.id()).into_iter().find(is_it).unwrap_or_else(|| panic!("no {words:?}"))
+    descendants(running.child.id())
+        .into_iter()
+        .find(is_it)
+        .unwrap_or_else(|| panic!("no {words:?}"))
 }
 
 fn assert_nothing_is_left(host: &Host, supervisor: u32, processes: &[u32]) {
-    let lives = |pid| fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|it| !it.contains(") Z "));
+    let lives =
+        |pid| fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|it| !it.contains(") Z "));
     eventually("no process is left", || !processes.iter().any(lives));
     eventually("the next run has removed the cgroups", || {
         host.run("", "true").clean();
         cgroups_of(&[supervisor]).is_empty()
     });
-    assert!(!fs::read_to_string("/proc/self/mountinfo").unwrap().contains(host.root.to_str().unwrap()));
-    let files = "find . ../home ../state -mindepth 1 -name audit -prune -o -name microvm -prune -o -print";
+    assert!(
+        !fs::read_to_string("/proc/self/mountinfo").unwrap().contains(host.root.to_str().unwrap())
+    );
+    let files =
+        "find . ../home ../state -mindepth 1 -name audit -prune -o -name microvm -prune -o -print";
     assert_eq!(host.outside(files).ok(), "");
 }
 

@@ -3,6 +3,7 @@
 
 mod choosing;
 mod ending;
+mod memory;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -22,7 +23,10 @@ fn the_kernel_is_not_the_hosts_and_the_report_says_what_the_wall_is_worth() {
         let (ran, report) = host.report(tier, script);
         let (kernel, rest) = ran.clean().split_once('\n').unwrap();
         assert_eq!(rest, "1000\n3");
-        assert_eq!(host.run("", "cat /proc/version").clean(), host.outside("cat /proc/version").ok());
+        assert_eq!(
+            host.run("", "cat /proc/version").clean(),
+            host.outside("cat /proc/version").ok()
+        );
         assert_ne!(kernel, host.outside("cat /proc/version").ok());
         assert!(tier.contains(report["tier"].as_str().unwrap()));
         let warns = report["caveats"].to_string().contains("not a security boundary");
@@ -35,7 +39,8 @@ fn a_change_on_the_host_shows_at_once_and_the_reverse() {
     for variant in ["gvisor", "microvm", "microvm-warm"] {
         let host = Host::new();
         host.write("file", "first\n");
-        let script = "cat file; read go; sleep 0.1; cat file new; echo mine >made; echo written; read go";
+        let script =
+            "cat file; read go; sleep 0.1; cat file new; echo mine >made; echo written; read go";
         let mut running = host.start(&host.prepare(variant), script);
         assert_eq!(running.line(), "first");
         host.write("file", "a longer second\n");
@@ -66,11 +71,14 @@ fn the_monitor_is_in_the_jail() {
         for line in ["NoNewPrivs:\t1", "Seccomp:\t2", "CapPrm:\t0000000000000000"] {
             assert!(status.contains(line), "{status}");
         }
-        let namespace = |pid: &str, kind| std::fs::read_link(format!("/proc/{pid}/ns/{kind}")).unwrap();
+        let namespace =
+            |pid: &str, kind| std::fs::read_link(format!("/proc/{pid}/ns/{kind}")).unwrap();
         for kind in ["user", "pid", "mnt", "net"] {
             assert_ne!(namespace(&monitor.to_string(), kind), namespace("self", kind));
         }
-        let sees = |path: &std::path::Path| std::fs::exists(format!("/proc/{monitor}/root/guest{}", path.display())).unwrap();
+        let sees = |path: &std::path::Path| {
+            std::fs::exists(format!("/proc/{monitor}/root/guest{}", path.display())).unwrap()
+        };
         assert!(sees(&host.project) && !sees(&host.root.join("home")));
     });
 }
@@ -79,7 +87,8 @@ fn the_monitor_is_in_the_jail() {
 fn machines_from_one_warm_snapshot_share_no_randomness_and_have_the_time() {
     let host = Host::new();
     let tier = host.prepare("microvm-warm");
-    let script = "head -c 16 /dev/urandom | od -An -tx8; date +%s; grep -c virtiofs /proc/mounts || true";
+    let script =
+        "head -c 16 /dev/urandom | od -An -tx8; date +%s; grep -c virtiofs /proc/mounts || true";
     let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
     let randoms = [(); 2].map(|()| {
         let (before, ran) = (now(), host.run(&tier, script));

@@ -167,6 +167,7 @@ impl<'a> Server<'a> {
                 let root = self.guest.as_ref().map_or(&root, |guest| &guest.root);
                 self.supervisor.send(&Notice::Root, &[root.as_fd()]).step("send the root")?;
             }
+            Request::GoOn => self.pass_on(&request, &[])?,
             Request::SaveMemory if self.guest.is_some() => self.pass_on(&request, &fds)?,
             Request::SaveMemory => {
                 self.tell(&Notice::MemorySaved(Err("there is no guest".into())))?
@@ -256,7 +257,8 @@ impl<'a> Server<'a> {
             }
             Ok(Notice::Failed(why)) => Err(Error::Init(why)),
             Ok(
-                notice @ (Notice::Stopped(..)
+                notice @ (Notice::Started(_)
+                | Notice::Stopped(..)
                 | Notice::Used(..)
                 | Notice::Counted(..)
                 | Notice::TracingRefused

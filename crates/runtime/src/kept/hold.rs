@@ -7,6 +7,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
 
+use bulkhead_store::Pins;
+
 use super::place::Turn;
 use super::protocol::{Appointment, Peer, Reply, Request, Variables, unexpected};
 use super::{Kept, State, keeper};
@@ -82,11 +84,11 @@ impl Kept {
 
     /// Freezes the sandbox if it runs, until the result is released or dropped.
     pub(super) fn hold<'a>(&'a self, turn: &'a Turn) -> Result<Held<'a>> {
-        let held = |keeper, idle| Held { kept: self, keeper, idle };
+        let held = |keeper, idle| Held { kept: self, keeper, idle, memory: false };
         if let Some(keeper) = self.place.connect()
-            && let Ok(Reply::Held { idle }) = keeper.ask(&Request::Hold)
+            && let Ok(Reply::Held { idle, memory }) = keeper.ask(&Request::Hold)
         {
-            return Ok(held(Some(keeper), idle));
+            return Ok(Held { memory, ..held(Some(keeper), idle) });
         }
         if self.place.running().is_some_and(|it| it.state == State::Foreground) {
             return Ok(held(None, false));
@@ -101,6 +103,7 @@ pub(super) struct Held<'a> {
     keeper: Option<Peer>,
     /// Whether unmounting it would lose nothing.
     pub idle: bool,
+    memory: bool,
 }
 
 impl Held<'_> {
@@ -122,6 +125,13 @@ impl Held<'_> {
         self.keeper.iter().try_for_each(|it| it.ask(&Request::Unmount { abandon }).map(drop))
     }
 
+    /// A new layer with its memory, if it is a running virtual machine that can be saved.
+    pub fn save_memory(&self, pins: &mut Pins) -> Result<Option<String>> {
+        let Some(keeper) = self.keeper.as_ref().filter(|_| self.memory) else { return Ok(None) };
+        let layer = self.kept.place.store.new_layer(pins)?;
+        keeper.ask(&Request::SaveMemory(layer.clone())).map(|_| Some(layer))
+    }
+
     pub fn variables(&self) -> Option<Variables> {
         match self.keeper.as_ref()?.ask(&Request::Variables) {
             Ok(Reply::Variables(variables)) => Some(variables),
@@ -131,9 +141,15 @@ impl Held<'_> {
 
     /// Lets it go on, and has `what` was done recorded. Layers that it has lost are collected.
     pub fn release(self, what: String) -> Result<()> {
-        match &self.keeper {
-            Some(keeper) => keeper.ask(&Request::Release(what)).map(drop),
-            None => Ok(self.kept.place.store.collect()?),
+        self.release_for_notes(what).map(drop)
+    }
+
+    /// The same, and returns what the user should be told of a new start.
+    pub fn release_for_notes(self, what: String) -> Result<Vec<String>> {
+        match self.keeper.as_ref().map(|it| it.ask(&Request::Release(what))).transpose()? {
+            Some(Reply::Notes(notes)) => Ok(notes),
+            Some(_) => Ok(Vec::new()),
+            None => Ok(self.kept.place.store.collect().map(|()| Vec::new())?),
         }
     }
 

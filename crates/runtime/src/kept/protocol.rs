@@ -64,6 +64,8 @@ pub enum Request {
     Unmount {
         abandon: bool,
     },
+    /// While held: saves a virtual machine's memory in this new layer.
+    SaveMemory(String),
     /// While held: goes on, with the layers that are now on record. The text is for the audit log.
     Release(String),
     /// Answered by [`Reply::Gone`].
@@ -97,6 +99,9 @@ pub enum Reply {
     /// `idle` says that unmounting would lose nothing: there is no process, and no file in memory.
     Held {
         idle: bool,
+        /// Whether its memory can be saved.
+        #[serde(default)]
+        memory: bool,
     },
     /// The host's files that were changed, and that the host may run by itself.
     Gone(Vec<OsString>),

@@ -12,7 +12,7 @@ use crate::error::{Result, Step};
 
 impl Kept {
     /// Records its home, its temporary folders and its changes under review as the snapshot `name`.
-    /// Its processes are frozen meanwhile and then go on, but they are no part of the snapshot.
+    /// Its processes are frozen meanwhile and then go on, and only in a microVM are they part of it.
     pub fn snapshot(&self, name: &str, replace: bool) -> Result<()> {
         let (turn, store) = (self.place.turn()?, &self.place.store);
         store.check_snapshot_name(name, replace)?;
@@ -29,8 +29,9 @@ impl Kept {
         taken
     }
 
-    /// Kills its processes, and replaces its files by those of the snapshot `name`.
-    pub fn restore(&self, name: &str) -> Result<()> {
+    /// Kills its processes, and replaces its files by those of the snapshot `name`. Returns notes
+    /// for the user.
+    pub fn restore(&self, name: &str) -> Result<Vec<String>> {
         let (turn, store) = (self.place.turn()?, &self.place.store);
         let mut pins = Pins::default();
         let Snapshot { mut stacks, private, .. } = store.snapshot(name, &mut pins)?;
@@ -41,7 +42,7 @@ impl Kept {
             self.place.mark_private().step_on("write to", &self.place.folder)?;
         }
         store.set_stacks(self.name(), &stacks)?;
-        held.release(format!("restore {name}"))
+        held.release_for_notes(format!("restore {name}"))
     }
 
     /// Makes and starts a sandbox with the same plan and files, but its own handles, log, limits
@@ -81,6 +82,7 @@ impl Kept {
         held.refuse_foreground()?;
         let store = &self.place.store;
         let (mut stacks, mut finished) = (store.stacks(self.name())?, Stacks::default());
+        finished.memory = held.save_memory(pins)?.or(stacks.memory.clone());
         if let Some(mut review) = self.open_review(&stacks)? {
             review.settle()?;
         }

@@ -96,7 +96,8 @@ impl Jobs {
 
     /// Sends the signal that Linux's terminal would send, and gVisor's does not.
     pub fn signal_for(&self, terminal: StreamId, signal: Signal, init: &Channel) {
-        let mut jobs = self.all.values().filter(|job| job.slave.is_some() && job.streams[0] == terminal);
+        let mut jobs =
+            self.all.values().filter(|job| job.slave.is_some() && job.streams[0] == terminal);
         if let Some(job) = jobs.next().filter(|_| !super::in_machine()) {
             self.control(job.id, Control::SignalGroup(signal.as_raw()), init);
         }
@@ -106,6 +107,9 @@ impl Jobs {
         let known = |own| self.all.get(&own).map(|job| job.id);
         let mut over = None;
         match notice {
+            Notice::Started(own) => {
+                known(own).into_iter().for_each(|id| wire.send(ToHost::Started(id)))
+            }
             Notice::Stopped(own, signal) => {
                 known(own).into_iter().for_each(|id| wire.send(ToHost::Stopped(id, signal)));
             }

@@ -144,8 +144,8 @@ impl Agent {
             }
             ToGuest::Thaw(fresh) => self.thaw(fresh)?,
             ToGuest::Wake(fresh) => {
-                // The other ends of these belong to the sandbox that this is a copy of.
-                (*streams, *jobs) = (Streams::of_agent(), jobs.successor());
+                *jobs = jobs.successor();
+                streams.orphan_all()?;
                 self.thaw(fresh)?;
                 self.wire.send(ToHost::Booted);
             }

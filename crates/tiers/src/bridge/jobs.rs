@@ -28,6 +28,7 @@ struct Running {
     input: Option<StreamId>,
     outputs: Vec<StreamId>,
     terminal: Option<(StreamId, Size)>,
+    told_of_start: bool,
     told_of_stop: bool,
     used: Option<Totals>,
     /// Told once its output has been passed on, or at the time.
@@ -104,6 +105,13 @@ impl Jobs {
         job.ok_or_else(|| broken("news of a job that does not run"))
     }
 
+    pub fn started(&mut self, id: u32, init: &Channel) -> io::Result<()> {
+        match std::mem::replace(&mut self.find(id)?.told_of_start, true) {
+            false => init.send(&Notice::Started(id), &[]),
+            true => Err(broken("a second start")),
+        }
+    }
+
     pub fn stopped(&mut self, id: u32, signal: i32, init: &Channel) -> io::Result<()> {
         let job = self.find(id)?;
         if job.terminal.is_none() || !STOPS.map(Signal::as_raw).contains(&signal) {
@@ -147,12 +155,13 @@ impl Jobs {
         self.pass_sizes(streams, wire);
         let now = Instant::now();
         let is_over = |_: &u32, job: &mut Running| {
-            let delivered = job.outputs.iter().all(|id| streams.get(*id).is_none());
+            let delivered = job.outputs.iter().all(|id| streams.delivered(*id));
             job.ending.is_some_and(|(_, at)| delivered || at.is_some_and(|at| at <= now))
         };
         let over: Vec<_> = self.all.extract_if(.., is_over).collect();
         for (id, job) in over {
-            job.outputs.into_iter().chain(job.input).for_each(|it| streams.close(it, wire));
+            let terminal = job.terminal.map(|(id, _)| id);
+            terminal.into_iter().chain(job.input).for_each(|it| streams.close(it, wire));
             let counted = self.counted.take().map(|it| Notice::Counted(it.0, it.1));
             let used = job.used.map(|totals| Notice::Used(id, totals));
             let ended = job.ending.map(|(ending, _)| Notice::Ended(id, ending));

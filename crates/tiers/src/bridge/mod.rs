@@ -204,6 +204,7 @@ impl<'a> Bridge<'a> {
                 init.send(&Notice::Ready(Vec::new()), &[])
             }
             (ToHost::Failed(why), ..) => Err(io::Error::other(format!("the guest says: {why}"))),
+            (ToHost::Started(id), ..) => jobs.started(id, init),
             (ToHost::Stopped(id, signal), ..) => jobs.stopped(id, signal, init),
             (ToHost::Used(id, totals), ..) => jobs.used(id, totals),
             (ToHost::Ended(id, ending), ..) => jobs.ended(id, ending),

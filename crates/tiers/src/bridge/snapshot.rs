@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
@@ -121,7 +122,7 @@ fn each_page(memory: &File, mut visit: impl FnMut(u64, &[u8]) -> io::Result<()>)
 }
 
 impl Bridge<'_> {
-    /// Saves the machine, and leaves it running. A failure to write is only init's to report.
+    /// Saves the machine. It outlives a failure to write the file.
     pub(super) fn save(&mut self, out: File) -> io::Result<()> {
         let Some(mut machine) = self.machine.take() else {
             let why = "this monitor cannot save memory".into();
@@ -134,10 +135,15 @@ impl Bridge<'_> {
             let files = self.files.as_ref().map(Files::save).transpose()?;
             write(out, Header { devices, files, runs: Vec::new() }, machine.memory())
         });
+        self.init.send(&Notice::MemorySaved(saved.map_err(|error| error.to_string())), &[])?;
+        // Whatever init asks next ends the wait, and is then obeyed as usual.
+        let mut waits = Waits::default();
+        waits.input((), self.init.as_fd());
+        waits.wait(None)?;
         machine.resume().step("resume the guest")?;
         self.machine = Some(machine);
         self.wire.send(ToGuest::Thaw(Fresh::now()?));
-        self.init.send(&Notice::MemorySaved(saved.map_err(|error| error.to_string())), &[])
+        Ok(())
     }
 
     fn freeze(&mut self) -> io::Result<()> {

@@ -91,7 +91,10 @@ fn what_is_out_of_turn_or_out_of_bounds_ends_the_sandbox() {
         (data(&[0; WINDOW / 2]).repeat(4), "more than it had credit for"),
     ] {
         let (outcome, told, _output) = hear(&bytes);
-        assert!(outcome.as_ref().is_err_and(|it| it.to_string().contains(words)), "{words}: {outcome:?}");
+        assert!(
+            outcome.as_ref().is_err_and(|it| it.to_string().contains(words)),
+            "{words}: {outcome:?}"
+        );
         assert!(told.is_empty(), "{words}: {told:?}");
     }
 }

@@ -17,6 +17,9 @@ use crate::{Step, kernel};
 
 const FILES_SOCKET: &str = "/run/files";
 const STATE_SOCKET: &str = "/run/state";
+/// Emulation is no boundary, and these defences are dear in it: code at a new address has to be
+/// translated again.
+const EMULATED: &str = "mitigations=off norandmaps init_on_alloc=0 randomize_kstack_offset=off";
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Far more than the devices and firmware of this machine take.
 const MAX_STATE: u64 = 128 << 20;
@@ -67,9 +70,9 @@ pub fn start(
     if machine.resumes {
         command.args(["-incoming", "defer"]);
     } else {
-        let clock = if machine.kvm { String::new() } else { emulated_clock() };
+        let own = if machine.kvm { String::new() } else { emulated() };
         command.args(["-initrd", &path_of(&initrd)?]);
-        command.args(["-append", &boot_arguments(&format!("reboot=t {clock}"), "serial")]);
+        command.args(["-append", &boot_arguments(&format!("reboot=t {own}"), "serial")]);
     }
     let mut devices = File::from(memfd_create("devices", MemfdFlags::CLOEXEC)?);
     let devices_number = hand_down(&devices)?;
@@ -87,12 +90,12 @@ pub fn start(
 }
 
 /// An emulated guest reads the host's cycle counter, and cannot measure its rate on a busy host.
-fn emulated_clock() -> String {
+fn emulated() -> String {
     let (start, cycles) = bulkhead_sys::guest::cycles();
     std::thread::sleep(Duration::from_millis(5));
     let (end, later) = bulkhead_sys::guest::cycles();
     let khz = u128::from(later.wrapping_sub(cycles)) * 1_000_000 / (end - start).as_nanos();
-    format!("tsc_early_khz={khz} tsc=reliable no_timer_check")
+    format!("tsc_early_khz={khz} tsc=reliable no_timer_check {EMULATED}")
 }
 
 impl Running {

@@ -136,7 +136,12 @@ impl Keeper {
     /// An error means that the jail is lost.
     pub(super) fn hear_init(&mut self) -> Result<()> {
         let Some(sandbox) = &mut self.sandbox else { return Ok(()) };
-        match sandbox.init.hear()? {
+        let (notice, fds) = sandbox.init.hear()?;
+        self.heed(notice, fds)
+    }
+
+    pub(super) fn heed(&mut self, notice: Notice, fds: Vec<OwnedFd>) -> Result<()> {
+        match (notice, fds) {
             (Notice::Terminal, fds) => {
                 if let Some(caller) = self.terminals.pop_front() {
                     self.reply(caller, &Reply::Terminal, &fds);

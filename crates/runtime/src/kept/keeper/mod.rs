@@ -4,6 +4,7 @@
 //! briefly, but for one that holds the sandbox still.
 
 mod jobs;
+mod memory;
 mod requests;
 mod rest;
 
@@ -18,6 +19,7 @@ use std::{env, io, process};
 
 use bulkhead_plan::Report;
 use bulkhead_plan::report::Exit;
+use bulkhead_store::Pins;
 use bulkhead_sys::signal::Signals;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -31,6 +33,7 @@ use crate::attach::{Link, input, wait};
 use crate::error::{Result, Step};
 use crate::rules::Rules;
 use crate::stored::Carried;
+use crate::tier::Purpose;
 use crate::watch::Watch;
 use crate::{Home, Options, Sandbox, image};
 
@@ -104,6 +107,9 @@ struct Keeper {
     wrote: bool,
     /// What a sandbox gets, which is less than the keeper takes.
     descriptors: Rlimit,
+    /// What another sandbox must be like to go on from this one's memory, if that can be saved.
+    fits: Option<Vec<u8>>,
+    is_saving: bool,
     ending: Option<Ending>,
     life: OwnedFd,
 }
@@ -141,6 +147,8 @@ impl Keeper {
             watch,
             wrote,
             descriptors: getrlimit(Resource::Nofile),
+            fits: None,
+            is_saving: false,
             ending,
             life,
         };
@@ -154,11 +162,14 @@ impl Keeper {
         plan.limits.timeout = None;
         self.carried.stacks = self.place.store.stacks(&self.place.name)?;
         self.carried.private |= self.place.is_private();
-        let (home, carried) = (Some(self.place.home.clone()), Some(self.carried.clone()));
+        let mut options = Options { home: Some(self.place.home.clone()), ..Options::default() };
+        let (had_memory, mut pins) = (self.carried.stacks.memory.is_some(), Pins::default());
+        options.purpose = self.purpose(&plan, &options, &mut pins)?;
+        options.carried = Some(self.carried.clone());
 
         _ = env::set_current_dir(&self.record.folder);
         _ = setrlimit(Resource::Nofile, self.descriptors);
-        let sandbox = Sandbox::start_with(&plan, &Options { home, carried, ..Options::default() });
+        let sandbox = Sandbox::start_with(&plan, &options);
         _ = setrlimit(
             Resource::Nofile,
             Rlimit { current: self.descriptors.maximum, ..self.descriptors },
@@ -166,6 +177,9 @@ impl Keeper {
         _ = env::set_current_dir("/");
 
         let mut sandbox = sandbox?;
+        if had_memory && options.purpose == Purpose::Saving {
+            sandbox.report.notes.push(memory::DOES_NOT_FIT.into());
+        }
         self.watch.get_or_insert(std::mem::take(&mut sandbox.watch));
         self.carried.audit = Some(sandbox.init.audit.clone());
         self.carried.leases = sandbox.init.network.leases.clone();

@@ -8,7 +8,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use bulkhead_jail::Control;
 use rustix::fs::OFlags;
 
+use super::memory::DOES_NOT_FIT;
 use super::{Ending, Keeper};
+use crate::Sandbox;
 use crate::error::{Error, Result, Step};
 use crate::kept::protocol::{Peer, Reply, Request, Stats, unexpected};
 use crate::kept::record::State;
@@ -84,7 +86,10 @@ impl Keeper {
                 self.ending = self.callers.remove(&caller).map(Ending::Asked);
                 return Ok(None);
             }
-            Request::Variables | Request::Unmount { .. } | Request::Release(_) => {
+            Request::Variables
+            | Request::SaveMemory(_)
+            | Request::Unmount { .. }
+            | Request::Release(_) => {
                 return Err(unexpected());
             }
         };
@@ -96,13 +101,17 @@ impl Keeper {
     fn be_held(&mut self, peer: Peer) {
         let frozen =
             self.freeze(true).and_then(|()| peer.be_impatient(None).step("wait for a caller"));
-        let mut reply = frozen.map(|()| Reply::Held { idle: self.is_idle() });
+        let mut reply =
+            frozen.map(|()| Reply::Held { idle: self.is_idle(), memory: self.fits.is_some() });
         let mut abandoned = Vec::new();
         let done = loop {
             let said =
                 peer.send(&reply.unwrap_or_else(|error| Reply::Refused(error.to_string())), &[]);
             reply = match said.and_then(|()| peer.receive()) {
                 Ok((Request::Variables, _)) => Ok(Reply::Variables(env::vars_os().collect())),
+                Ok((Request::SaveMemory(layer), _)) => {
+                    self.save_memory(&layer).map(|()| Reply::Done)
+                }
                 Ok((Request::Unmount { abandon }, _)) => {
                     abandoned.extend(abandon.then(|| self.mounts()).into_iter().flatten());
                     self.take_down("the sandbox's files were replaced, which ended its processes");
@@ -120,22 +129,26 @@ impl Keeper {
         done.iter().for_each(|what| self.note(what));
         let may_have_lost_layers = self.sandbox.is_none() && done.is_some();
         let released = match self.sandbox {
-            Some(_) => self.freeze(self.rest.state != State::Running),
+            Some(_) => self
+                .go_on()
+                .and_then(|()| self.freeze(self.rest.state != State::Running))
+                .map(|()| Reply::Done),
             None => {
                 // The caller did not get to replace those layers, and they must not be mounted twice.
                 if done.is_none() {
                     abandoned.clear();
                 }
-                self.build().map(drop)
+                let lost_memory =
+                    |it: &mut Sandbox| it.notes().iter().any(|note| note == DOES_NOT_FIT);
+                self.build().map(lost_memory).map(|lost| {
+                    if lost { Reply::Notes(vec![DOES_NOT_FIT.into()]) } else { Reply::Done }
+                })
             }
         };
         if released.is_err() {
             self.ending = Some(Ending::Broken);
         }
-        _ = peer.send(
-            &released.map_or_else(|error| Reply::Refused(error.to_string()), |()| Reply::Done),
-            &[],
-        );
+        _ = peer.send(&released.unwrap_or_else(|error| Reply::Refused(error.to_string())), &[]);
         if may_have_lost_layers {
             self.rest.collect(self.place.store.clone(), abandoned);
         }
