@@ -21,7 +21,7 @@ use crate::protocol::Orders;
 /// An empty file in the view, which is covered where gVisor needs the library.
 pub const PRELOAD_LIST: &str = "/etc/ld.so.preload";
 const TTY: &str = "/dev/tty";
-const STATX_LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/statx.so"));
+const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/early_gvisor.so"));
 /// The agent and init, which count against the same user's limit.
 const OWN_PROCESSES: u64 = 2;
 
@@ -41,7 +41,7 @@ pub fn enter(orders: &Orders) -> io::Result<()> {
         _ = fs::remove_file(path);
     }
     if statx(CWD, "/", AtFlags::NO_AUTOMOUNT, StatxFlags::TYPE).err() == Some(Errno::INVAL) {
-        // A grant may have taken the list's place. Then only `ls` and `stat` suffer.
+        // A grant may have taken the list's place. The sandbox is no weaker for that.
         _ = preload();
     }
     // Without `/dev/tty` as Linux has it, a link that follows the newest terminal stands in.
@@ -65,8 +65,8 @@ pub fn follow_terminal(slave: &OsStr) {
 }
 
 fn preload() -> io::Result<()> {
-    let (library, list) = ("/dev/.statx.so", "/dev/.preload");
-    write_read_only(library.as_ref(), STATX_LIBRARY)?;
+    let (library, list) = ("/dev/.early-gvisor.so", "/dev/.preload");
+    write_read_only(library.as_ref(), LIBRARY)?;
     write_read_only(list.as_ref(), library.as_bytes())?;
     Ok(mount_bind(list, PRELOAD_LIST)?)
 }
