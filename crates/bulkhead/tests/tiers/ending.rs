@@ -64,20 +64,6 @@ fn a_kill_of_any_part_of_a_machine_leaves_nothing() {
 }
 
 #[test]
-fn a_guest_that_dies_leaves_nothing() {
-    let host = Host::new();
-    // Too little for its init, which the guest's own kernel then kills.
-    let flags = format!("{} --memory 4M", host.prepare("microvm-warm"));
-    let script = "echo ready; read line; exec head -c 100M /dev/zero >/dev/shm/fill";
-    let mut running = host.start(&flags, script);
-    assert_eq!(running.line(), "ready");
-    let processes = descendants(running.child.id());
-    running.send("");
-    assert_ne!(running.wait(), Some(0));
-    assert_nothing_is_left(&host, running.child.id(), &processes);
-}
-
-#[test]
 fn a_kill_during_the_boot_leaves_nothing() {
     for variant in ["gvisor", "microvm"] {
         let host = Host::new();

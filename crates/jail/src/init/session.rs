@@ -31,7 +31,11 @@ fn lead(init: &Channel) -> Result<()> {
     };
     let terminal = job.has_terminal().then(|| pipes.remove(0));
     let leader = start_session().step("start a session")?;
-    set_child_subreaper(Some(leader)).step("adopt orphans")?;
+    match set_child_subreaper(Some(leader)) {
+        // Early gVisor leaves every orphan to init.
+        Err(rustix::io::Errno::INVAL) => {}
+        adopted => adopted.step("adopt orphans")?,
+    }
     terminal.iter().try_for_each(ioctl_tiocsctty).step("take the terminal")?;
     if job.no_writes {
         let nothing = Rlimit { current: Some(0), maximum: Some(0) };

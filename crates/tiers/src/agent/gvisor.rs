@@ -38,7 +38,7 @@ pub fn enter(orders: &Orders) -> io::Result<()> {
     mount_own(Path::new("/"), orders)?;
     _ = unmount(IN_GVISOR, UnmountFlags::DETACH);
     for path in [IN_GVISOR, "/dev/fuse"] {
-        _ = fs::remove_file(path);
+        _ = fs::remove_file(path).or_else(|_| fs::remove_dir(path));
     }
     if statx(CWD, "/", AtFlags::NO_AUTOMOUNT, StatxFlags::TYPE).err() == Some(Errno::INVAL) {
         // A grant may have taken the list's place. The sandbox is no weaker for that.
