@@ -43,6 +43,7 @@ class Case:
 
 def binaries() -> list[str]:
     command = "cargo test --locked -p bulkhead --no-run --message-format json-render-diagnostics"
+    command += "".join(f" --test {suite}" for suite in SUITES)
     built = subprocess.run(command.split(), cwd=ROOT, stdout=subprocess.PIPE, check=True)
     messages = [json.loads(line) for line in built.stdout.splitlines()]
     return [
