@@ -1,12 +1,16 @@
 //! Serves the connections that a sandbox opens.
 
-use std::io;
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
 use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
 use bulkhead_plan::endpoint::RESOLVER;
 use bulkhead_plan::event::{Decision, Kind, Reason};
 use bulkhead_plan::host::Host;
+use rustix::io::Errno;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use tokio::task::spawn_local;
 
 use crate::connection::{Connection, refused};
@@ -60,6 +64,24 @@ pub fn accept_host_port(shared: &Rc<Shared>, inside: Stream, dialled: SocketAddr
     let grant = connection.follow(Kind::Connect, verdict)?;
     spawn_local(carry(connection, grant, inside));
     Some(())
+}
+
+/// Takes one connection that a tier has made for the sandbox.
+pub fn take_over(shared: &Rc<Shared>, from: BorrowedFd<'_>) -> Result<(), Errno> {
+    let (mut text, mut space) =
+        ([0; 64], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let length =
+        recvmsg(from, &mut [IoSliceMut::new(&mut text)], &mut control, RecvFlags::CMSG_CLOEXEC)?
+            .bytes;
+    let dialled = str::from_utf8(&text[..length]).ok().and_then(|it| it.parse::<SocketAddr>().ok());
+    if let Some(RecvAncillaryMessage::ScmRights(mut fds)) = control.drain().next()
+        && let Some((inside, dialled)) = fds.next().and_then(|it| Stream::new(it).ok()).zip(dialled)
+    {
+        let take = if dialled.ip().is_loopback() { accept_host_port } else { accept };
+        take(shared, inside, dialled);
+    }
+    Ok(())
 }
 
 async fn ask_first(connection: Connection, host: Host, port: u16, inside: Stream) -> Option<()> {

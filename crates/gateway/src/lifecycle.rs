@@ -146,6 +146,7 @@ fn assign_roles(
             Endpoint::HostPort => Role::HostPort,
             Endpoint::DnsQueries => Role::Dns { answers: answers.take()? },
             Endpoint::Refusals => Role::Refusals,
+            Endpoint::Handover => Role::Handover,
             _ => return None,
         };
         Some((role, socket))

@@ -35,6 +35,7 @@ pub enum Role {
         answers: OwnedFd,
     },
     Refusals,
+    Handover,
     /// Leads to this port inside.
     Publish(Door, u16),
 }
@@ -127,6 +128,7 @@ impl Service {
         match &self.role {
             Role::Dns { answers } => dns::serve_datagram(shared, socket, answers),
             Role::Refusals => refusals::serve_datagram(shared, socket),
+            Role::Handover => egress::take_over(shared, socket),
             Role::Egress => self.accept(|stream, at| egress::accept(shared, stream, at)),
             Role::Forward => self.accept(|stream, _| forward::accept(shared, stream)),
             Role::HostPort => {

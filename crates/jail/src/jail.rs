@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use bulkhead_plan::{Network, Plan, Tool};
+use bulkhead_plan::{Network, Plan, Tier, Tool};
 use bulkhead_sys::fork::Child;
 use bulkhead_sys::landlock::Abi;
 use bulkhead_sys::spawn::remove_folders_after;
@@ -21,7 +21,7 @@ use crate::error::{Error, Result, Step};
 use crate::identity::{Identity, Lender};
 use crate::layout::Layout;
 use crate::message::{Control, Handles, Job, Notice, Request, Setup};
-use crate::{Launcher, grant, userns};
+use crate::{Launcher, apparmor, grant, userns};
 
 /// How long init gets to take the sandbox down by itself once the wall time is up.
 const GRACE: Duration = Duration::from_secs(2);
@@ -33,12 +33,18 @@ const PATIENCE: Duration = Duration::from_secs(10);
 struct Processes {
     init: Option<Child>,
     cgroups: Cgroups,
+    /// Whether there are no namespaces. Our child is then a broker, which must do the killing.
+    bare: bool,
 }
 
 impl Processes {
+    fn fatal_signal(&self) -> Signal {
+        if self.bare { Signal::TERM } else { Signal::KILL }
+    }
+
     fn kill(&self) {
         if let Some(init) = &self.init {
-            _ = pidfd_send_signal(&init.pidfd, Signal::KILL);
+            _ = pidfd_send_signal(&init.pidfd, self.fatal_signal());
             // Under v1 a frozen process does not die.
             _ = self.cgroups.freeze(false);
             self.cgroups.lift_quota();
@@ -62,8 +68,9 @@ impl Drop for Processes {
 /// A jail whose init is making its namespaces, while the caller works out the layout.
 #[derive(Debug)]
 pub struct Shell {
-    processes: Processes,
+    /// It closes first, which ends a broker that still waits for its layout.
     channel: Channel,
+    processes: Processes,
     identity: Identity,
     landlock: Option<Abi>,
 }
@@ -88,13 +95,17 @@ impl Shell {
             cgroups.make_room()?;
         }
         let (channel, for_init) = Channel::pair().step("make a socket for init")?;
-        let init = launcher.launch(for_init, cgroups.birthplace(), landlock.is_none())?;
+        let bare = plan.tier == Tier::Process;
+        let init = launcher.launch(for_init, cgroups.birthplace(), landlock.is_none(), bare)?;
         let pid = init.pid;
-        let processes = Processes { init: Some(init), cgroups };
+        let processes = Processes { init: Some(init), cgroups, bare };
         move_to_another_cpu(pid).step("restore init's CPUs")?;
 
-        let identity = Identity::choose(pid).step("read the caller's user map")?;
-        identity.map(pid, build).map_err(|error| userns::explain(&error))?;
+        let mut identity = Identity::Caller;
+        if !bare {
+            identity = Identity::choose(pid).step("read the caller's user map")?;
+            identity.map(pid, build).map_err(|error| userns::explain(&error))?;
+        }
         // Init sets this up while we work out the layout.
         send(&channel, &steering(&plan.network), &[])?;
         Ok(Self { processes, channel, identity, landlock })
@@ -125,6 +136,7 @@ impl Shell {
             processes.cgroups.reveal(&mut layout);
         }
         let setup = Setup {
+            apparmor: apparmor::choose(&layout, plan.tracing),
             layout,
             root_caller: matches!(identity, Identity::Stranger(_)),
             landlock: landlock.is_some(),
@@ -166,6 +178,7 @@ impl Shell {
             channel,
             identity,
             landlock,
+            apparmor: setup.apparmor,
             chores,
             lender,
             in_guest: has_guest.then_some((0, 0)),
@@ -209,6 +222,7 @@ pub struct Jail {
     channel: Channel,
     identity: Identity,
     landlock: Option<Abi>,
+    apparmor: Option<String>,
     chores: Vec<(Instant, Chore)>,
     /// Dropping it waits for its children, so that is left for a quiet moment.
     lender: Option<Lender>,
@@ -220,6 +234,17 @@ impl Jail {
     /// The Landlock version that is enforced.
     pub fn landlock(&self) -> Option<Abi> {
         self.landlock
+    }
+
+    /// The AppArmor profile that commands run under.
+    pub fn apparmor(&self) -> Option<&str> {
+        self.apparmor.as_deref()
+    }
+
+    /// For a sandbox with no namespaces, whose init cannot reach the host's terminals: the master
+    /// and the slave of a new one.
+    pub fn host_terminal(&self) -> Option<Result<[OwnedFd; 2]>> {
+        self.processes.bare.then(|| crate::init::open_terminal().step("open a terminal"))
     }
 
     /// Which limits are in force.
@@ -257,6 +282,11 @@ impl Jail {
     /// A descriptor of init's process, by which another thread can kill the sandbox.
     pub fn pidfd(&self) -> Result<OwnedFd> {
         self.processes.init.as_ref().ok_or(Error::InitLost)?.pidfd.try_clone().step("watch init")
+    }
+
+    /// The signal to send there.
+    pub fn fatal_signal(&self) -> Signal {
+        self.processes.fatal_signal()
     }
 
     /// What would be left if this process were killed.

@@ -15,7 +15,7 @@ use rustix::process::{DumpableBehavior, Pid, dumpable_behavior};
 
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
-use crate::{init, userns};
+use crate::{broker, init, userns};
 
 /// The zeroth argument that turns a program into the launcher.
 const NAME: &str = "bulkhead-launcher";
@@ -44,12 +44,12 @@ pub fn launch_if_asked() {
 
 fn serve() -> io::Result<()> {
     let channel = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let (version, mut fds) = channel.receive::<String>()?;
+    let ((version, bare), mut fds) = channel.receive::<(String, bool)>()?;
     let Some(for_init) = fds.pop().filter(|_| version == env!("CARGO_PKG_VERSION")) else {
         return Err(io::ErrorKind::InvalidData.into());
     };
-    let fork = Fork { namespaces: true, sibling: true, cgroup: fds.first().map(AsFd::as_fd) };
-    match fork.run(for_init, init::main) {
+    let fork = Fork { namespaces: !bare, sibling: true, cgroup: fds.first().map(AsFd::as_fd) };
+    match fork.run(for_init, first(bare)) {
         Ok(init) => channel.send(&Ok::<_, i32>(init.pid.as_raw_pid()), &[init.pidfd.as_fd()]),
         Err(errno) => channel.send(&Err::<i32, _>(errno.raw_os_error()), &[]),
     }
@@ -63,6 +63,7 @@ impl Launcher {
         for_init: OwnedFd,
         cgroup: Option<BorrowedFd<'_>>,
         sealed: bool,
+        bare: bool,
     ) -> Result<Child> {
         let program = match self {
             Self::Binary(path) => path,
@@ -72,8 +73,8 @@ impl Launcher {
                     && !sealed
                     && dumpable_behavior() == Ok(DumpableBehavior::Dumpable) =>
             {
-                let fork = Fork { namespaces: true, sibling: false, cgroup };
-                return fork.run(for_init, init::main).map_err(|e| userns::explain(&e.into()));
+                let fork = Fork { namespaces: !bare, sibling: false, cgroup };
+                return fork.run(for_init, first(bare)).map_err(|e| userns::explain(&e.into()));
             }
             Self::ThisProgram if WE_CAN_LAUNCH.load(Ordering::Relaxed) => {
                 Path::new("/proc/self/exe")
@@ -90,15 +91,20 @@ impl Launcher {
             sealed.then(|| sealed_copy(program)).transpose().step("copy Bulkhead to memory")?;
         let copy_path = copy.as_ref().map(|copy| format!("/proc/self/fd/{}", copy.as_raw_fd()));
         let fds: Vec<_> = cgroup.into_iter().chain([for_init.as_fd()]).collect();
-        ask(copy_path.as_ref().map_or(program, Path::new), &fds)
+        ask(copy_path.as_ref().map_or(program, Path::new), bare, &fds)
             .step(format_args!("start the launcher, {}", program.display()))?
             .map_err(|errno| userns::explain(&io::Error::from_raw_os_error(errno)))
     }
 }
 
-fn ask(program: &Path, fds: &[BorrowedFd<'_>]) -> io::Result<Result<Child, i32>> {
+/// What the child runs. Without namespaces, init has a broker above it.
+fn first(bare: bool) -> fn(OwnedFd) -> u8 {
+    if bare { broker::main } else { init::main }
+}
+
+fn ask(program: &Path, bare: bool, fds: &[BorrowedFd<'_>]) -> io::Result<Result<Child, i32>> {
     let (channel, theirs) = Channel::pair()?;
-    channel.send(&env!("CARGO_PKG_VERSION"), fds)?;
+    channel.send(&(env!("CARGO_PKG_VERSION"), bare), fds)?;
     let mut launcher =
         Command::new(program).arg0(NAME).env_clear().stdin(theirs).stdout(Stdio::null()).spawn()?;
     let answer = channel.receive::<Result<i32, i32>>();

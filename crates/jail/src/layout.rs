@@ -29,6 +29,35 @@ pub struct Layout {
     /// For a [build](crate::Shell::for_build): a writable folder that becomes the root, with
     /// `/dev`, `/proc` and `/sys` from the usual one.
     pub build_root: Option<Grant>,
+    /// For the `process` tier: what takes the place of all the above.
+    pub bare: Option<Bare>,
+}
+
+/// Rights on the host's own paths, for a sandbox that has no mounts. No path holds a link.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Bare {
+    /// Folders that can be listed, with all beneath them.
+    pub listed: Vec<HostPath>,
+    /// Files and folders that can be read and executed.
+    pub readable: Vec<HostPath>,
+    /// Files and folders that can also be changed.
+    pub writable: Vec<HostPath>,
+    /// Devices.
+    pub devices: Vec<HostPath>,
+    /// Unix sockets.
+    pub sockets: Vec<HostPath>,
+}
+
+/// A path on the host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostPath(#[serde(with = "any_path")] pub PathBuf);
+
+impl Bare {
+    /// Whether a real path is in a writable folder.
+    pub fn is_writable(&self, real: &std::path::Path) -> bool {
+        self.writable.iter().any(|top| real.starts_with(&top.0))
+    }
 }
 
 /// Stacks of layers. A layer is a folder that holds `files`, and `work` for the kernel's use.

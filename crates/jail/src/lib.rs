@@ -4,6 +4,9 @@
 //! is pid 1 inside: it builds the jail, confines itself, then starts *commands* on request. To
 //! follow a start, read `jail.rs` and then `init/mod.rs`.
 
+pub mod apparmor;
+mod broker;
+mod caller;
 mod cgroup;
 mod channel;
 mod error;

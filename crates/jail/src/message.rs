@@ -15,6 +15,8 @@ pub(crate) struct Setup {
     pub layout: Layout,
     pub root_caller: bool,
     pub landlock: bool,
+    /// The profile that commands start under.
+    pub apparmor: Option<String>,
     pub tracing: bool,
     pub timeout: Option<Duration>,
 }

@@ -5,9 +5,10 @@ use std::os::fd::AsFd;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use bulkhead_sys::process::{has_children, kill_namespace};
 use rustix::fs::{CWD, Dir, Mode, OFlags, open, openat};
 use rustix::param::{clock_ticks_per_second, page_size};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 
 /// How long killed processes may take to go. One that waits for a disk can take longer.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -20,6 +21,8 @@ pub struct Process {
     pub pid: Pid,
     /// Its parent's.
     pub parent: Option<Pid>,
+    /// Its process group's.
+    pub group: Option<Pid>,
     /// Whether it has ended, and only waits to be reaped.
     pub dead: bool,
     /// Whether a signal has stopped it.
@@ -50,6 +53,7 @@ impl Process {
         Some(Self {
             pid,
             parent: Pid::from_raw(number(1)?.try_into().ok()?),
+            group: Pid::from_raw(number(2)?.try_into().ok()?),
             // A first thread that has exited shows as a zombie while the others run on.
             dead: matches!(state, "Z" | "X") && number(17)? <= 1,
             stopped: matches!(state, "T" | "t"),
@@ -76,13 +80,25 @@ pub fn list(proc: impl AsFd) -> Vec<Process> {
     numbers(&proc).into_iter().filter_map(read).collect()
 }
 
-/// Kills all that descends from `ancestor`, a stopped subreaper, and waits until it has died.
+/// The processes in our own `/proc`.
+pub(crate) fn on_host() -> Vec<Process> {
+    open("/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).map(list).unwrap_or_default()
+}
+
+/// For an init, or else a subreaper.
+pub(crate) fn kill_own_descendants() {
+    match getpid() {
+        own if own.is_init() => kill_namespace(),
+        own if has_children() => kill_descendants(own),
+        _ => {}
+    }
+}
+
+/// Kills all that descends from `ancestor`, a subreaper that reaps nothing meanwhile, and waits until it has died.
 pub(crate) fn kill_descendants(ancestor: Pid) {
-    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let Ok(proc) = open("/proc", flags, Mode::empty()) else { return };
     let (start, mut before) = (Instant::now(), BTreeSet::new());
     while start.elapsed() < PATIENCE {
-        let all = list(&proc);
+        let all = on_host();
         let (mut family, mut any_alive) = (BTreeSet::from([ancestor.as_raw_pid()]), false);
         loop {
             let known = family.len();

@@ -1,6 +1,6 @@
 //! Explains why a host refuses user namespaces.
 
-use std::{env, fs, io};
+use std::{fs, io};
 
 use rustix::io::Errno;
 
@@ -46,17 +46,12 @@ fn diagnose(error: &io::Error, read: impl Fn(&str) -> String) -> String {
         }
         Some(Errno::PERM | Errno::ACCESS | Errno::NOSYS) if filtered() => format!(
             "a seccomp filter around Bulkhead forbids user namespaces, as stock Docker's does; \
-             run Bulkhead on the host, or {CONTAINER_FIX}"
+             run Bulkhead on the host, accept the weaker --tier process, or {CONTAINER_FIX}"
         ),
         Some(Errno::PERM | Errno::ACCESS)
             if is("kernel/apparmor_restrict_unprivileged_userns", "1") =>
         {
-            format!(
-                "AppArmor restricts user namespaces to listed programs; as root, write \
-                 `abi <abi/4.0>, profile bulkhead \"{}\" flags=(unconfined) {{ userns, }}` to \
-                 /etc/apparmor.d/bulkhead and run `apparmor_parser -r /etc/apparmor.d/bulkhead`",
-                env::current_exe().unwrap_or_default().display()
-            )
+            "AppArmor restricts user namespaces to listed programs; as root, run `bulkhead setup apparmor`".into()
         }
         Some(Errno::PERM | Errno::ACCESS) => format!(
             "{error}; a security module or a chroot forbids user namespaces, so run Bulkhead \
@@ -76,7 +71,12 @@ mod tests {
         for (errno, file, contents, fix) in [
             (Errno::NOSPC, "sys/user/max_net_namespaces", "0\n", "user.max_net_namespaces=15000"),
             (Errno::PERM, "sys/kernel/unprivileged_userns_clone", "0\n", "userns_clone=1"),
-            (Errno::PERM, "sys/kernel/apparmor_restrict_unprivileged_userns", "1\n", "{ userns, }"),
+            (
+                Errno::PERM,
+                "sys/kernel/apparmor_restrict_unprivileged_userns",
+                "1\n",
+                "setup apparmor",
+            ),
             (Errno::PERM, "self/status", "Name:\tx\nSeccomp:\t2\n", "seccomp=unconfined"),
             (Errno::PERM, "", "", "chroot"),
         ] {

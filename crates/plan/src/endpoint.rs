@@ -43,6 +43,9 @@ pub enum Endpoint {
     DnsAnswers,
     /// An nflog socket that gets the headers of each packet that the kernel refused.
     Refusals,
+    /// A Unix datagram socket, for a tier with no network namespace. Each message is an address
+    /// that was dialled, as text, with the far end of that connection.
+    Handover,
 }
 
 /// The loopback addresses inside that lead to the host's loopback: each host port in both

@@ -63,7 +63,7 @@ pub fn examine() -> Vec<Finding> {
         essential(Layer::Capabilities, "every set is empty"),
         essential(Layer::NoNewPrivs, "set"),
         landlock(sandbox.jail()),
-        Finding::new(Layer::Apparmor.name(), Unavailable, "Bulkhead applies no profile of its own"),
+        apparmor(sandbox.jail()),
         cgroups(sandbox.jail()),
         Finding::of_trial(
             "egress",
@@ -138,6 +138,17 @@ fn landlock(jail: &Jail) -> Finding {
         false => "so Unix sockets in granted folders are covered at each start",
     };
     Finding::new(name, Enforced, format!("version {}, {sockets}", abi.version()))
+}
+
+fn apparmor(jail: &Jail) -> Finding {
+    let (state, detail) = match jail.apparmor() {
+        Some(name) => (Enforced, format!("the profile {name}")),
+        None if crate::apparmor::is_enabled() => {
+            (Unavailable, "no profile of ours is loaded".into())
+        }
+        None => (Unavailable, "the kernel lacks it".into()),
+    };
+    Finding::new(Layer::Apparmor.name(), state, detail).fixed_by(layers::fix(Layer::Apparmor))
 }
 
 fn cgroups(jail: &Jail) -> Finding {

@@ -145,6 +145,9 @@ impl Init {
 
 impl Link for Init {
     fn open_terminal(&mut self) -> Result<[OwnedFd; 2]> {
+        if let Some(ends) = self.jail.host_terminal() {
+            return Ok(ends?);
+        }
         self.jail.open_terminal()?;
         loop {
             if let (Notice::Terminal, fds) = self.hear()? {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use bulkhead_jail::apparmor::is_enabled;
 use bulkhead_jail::{Enforcement, Jail};
 use bulkhead_plan::report::LayerState;
 use bulkhead_plan::{Layer, Plan, Tier};
@@ -16,11 +17,13 @@ pub fn settle(
 ) -> Result<BTreeMap<Layer, LayerState>> {
     let limits = jail.limits();
     let state = |layer| match layer {
+        Layer::Namespaces if plan.tier == Tier::Process => LayerState::Unavailable,
         // Init does not serve requests without these.
         Layer::Namespaces | Layer::Seccomp | Layer::Capabilities | Layer::NoNewPrivs => {
             LayerState::Enforced
         }
         Layer::Landlock if jail.landlock().is_some() => LayerState::Enforced,
+        Layer::Apparmor if jail.apparmor().is_some() => LayerState::Enforced,
         Layer::Cgroups => of_cgroups(&limits),
         _ => LayerState::Unavailable,
     };
@@ -65,6 +68,10 @@ pub fn fix(layer: Layer) -> &'static str {
     match layer {
         Layer::Landlock => "use Linux 5.19 or later, with `landlock` in the `lsm=` boot argument",
         Layer::Cgroups => Enforcement::FIX,
-        _ => "Bulkhead applies no AppArmor profile of its own, so do not require one",
+        Layer::Apparmor if is_enabled() => {
+            "as root, run `bulkhead setup apparmor`; it confines the native and process tiers"
+        }
+        Layer::Apparmor => "use a host with AppArmor, such as Debian or Ubuntu",
+        _ => "use another tier than `process`",
     }
 }

@@ -13,6 +13,7 @@
 //! }
 //! ```
 
+pub mod apparmor;
 mod ask;
 mod attach;
 mod audit;

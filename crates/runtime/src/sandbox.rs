@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use bulkhead_jail::{Counters, Ending, Jail, Job, Launcher, Shell};
 use bulkhead_plan::report::{Exit, Report};
-use bulkhead_plan::{Limits, Plan};
+use bulkhead_plan::{Limits, Plan, Tier};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::process::{Signal, pidfd_send_signal};
 use rustix::rand::{GetRandomFlags, getrandom};
@@ -30,7 +30,7 @@ use crate::outcome::{Outcome, TRACING_NOTE};
 use crate::rules::{self, Change, Rules};
 use crate::ssh_agent::AgentRelay;
 use crate::stored::{Carried, Stored};
-use crate::tier::{self, Purpose, Wall};
+use crate::tier::{self, Purpose, Scratch, Wall};
 use crate::watch::Watch;
 
 /// A run this long is searched in depth for files that the host runs, whatever else it shows.
@@ -70,6 +70,7 @@ pub struct Sandbox {
     counted: Counters,
     /// Keeps its image from being collected.
     _image: Option<Root>,
+    _scratch: Option<Scratch>,
 }
 
 /// A job that has been admitted.
@@ -105,8 +106,9 @@ impl Sandbox {
             shell.outlast_commands()?;
         }
         let home = options.home.clone().or_else(Home::find);
-        let sockets_guarded = wall.guards_sockets(&shell);
-        let Survey { mut view, folder, writable, reviewed } =
+        let bare = plan.tier == Tier::Process;
+        let sockets_guarded = bare || wall.guards_sockets(&shell);
+        let Survey { mut view, mut folder, writable, reviewed } =
             files::survey(plan, home.as_ref(), sockets_guarded, image.clone(), carried.is_some())?;
         let (network, prompter) = Network::prepare(plan, home.as_ref(), &mut view, carried)?;
         let nest = Nest::open(plan, home.as_ref(), &options.launcher, &mut view)?;
@@ -126,6 +128,8 @@ impl Sandbox {
             true => AgentRelay::start(&mut layout, made_up_name)?,
             false => None,
         };
+        let scratch =
+            bare.then(|| Scratch::furnish(plan, &mut layout, &mut env, &mut folder)).transpose()?;
         wall.furnish(plan, &shell, &writable, &mut layout)?;
         report.caveats.extend(tier::caveat(plan));
         let jail = shell.furnish(&outer, layout)?;
@@ -151,6 +155,7 @@ impl Sandbox {
             jobs: 0,
             counted,
             _image: image,
+            _scratch: scratch,
         })
     }
 
@@ -181,7 +186,7 @@ impl Sandbox {
 
     /// The way to kill it while a command runs.
     pub fn killer(&self) -> Result<Killer> {
-        Ok(Killer(self.init.jail.pidfd()?))
+        Ok(Killer(self.init.jail.pidfd()?, self.init.jail.fatal_signal()))
     }
 
     /// A handle on a folder inside, which stays good after the sandbox has ended.
@@ -320,12 +325,12 @@ impl Sandbox {
 
 /// Kills a sandbox from another thread than the one that runs its command.
 #[derive(Debug)]
-pub struct Killer(OwnedFd);
+pub struct Killer(OwnedFd, Signal);
 
 impl Killer {
     /// Does it. The command then ends with an error.
     pub fn kill(&self) {
-        _ = pidfd_send_signal(&self.0, Signal::KILL);
+        _ = pidfd_send_signal(&self.0, self.1);
     }
 }
 

@@ -1,5 +1,6 @@
 //! Which wall a plan gets. There is no falling back: a tier runs the plan, or refuses it.
 
+mod process;
 mod setup;
 
 use std::borrow::Cow;
@@ -13,6 +14,7 @@ use bulkhead_tiers::Guest;
 pub(crate) use bulkhead_tiers::Purpose;
 pub use bulkhead_tiers::has_kvm;
 
+pub(crate) use self::process::Scratch;
 pub use self::setup::{has_kernel, prepare_kernel, warm_up};
 use crate::error::{Error, Result, Step, shown};
 use crate::{Home, Options};
@@ -39,6 +41,7 @@ impl Wall {
                     "the wasm tier runs only WebAssembly; use `bulkhead wasm` or `bulkhead code`";
                 return Err(Error::Refused(only.into()));
             }
+            Tier::Process => return process::check(plan, options).map(|()| Self { guest: None }),
             Tier::Gvisor | Tier::Microvm => {}
             tier => {
                 return Err(Error::Refused(format!("the {} tier is not implemented", tier.name())));
@@ -104,8 +107,9 @@ pub fn check(plan: &Plan, options: &Options) -> Result<()> {
 }
 
 /// What a report says of its tier, though the user chose it and need not be told.
-pub(crate) fn caveat(plan: &Plan) -> Option<String> {
-    plan.is_emulated().then(|| EMULATED.into())
+pub(crate) fn caveat(plan: &Plan) -> impl Iterator<Item = String> {
+    let weaker = process::CAVEATS.into_iter().filter(|_| plan.tier == Tier::Process);
+    weaker.chain(plan.is_emulated().then_some(EMULATED)).map(String::from)
 }
 
 fn refused(error: std::io::Error) -> Error {

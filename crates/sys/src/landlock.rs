@@ -41,6 +41,11 @@ impl Abi {
         self.rights() & RESOLVE_UNIX != 0
     }
 
+    /// Whether it keeps signals and abstract sockets within a sandbox.
+    pub fn scopes_signals(self) -> bool {
+        self.0 >= 6
+    }
+
     fn rights(self) -> u64 {
         let count = match self.0 {
             ..=2 => 14,
@@ -65,6 +70,10 @@ pub enum Allow {
     Change,
     /// Connect to a Unix socket.
     Connect,
+    /// Read and execute, for a rule on one file.
+    ReadFile,
+    /// List folders.
+    List,
 }
 
 /// Rules that are not yet in force.
@@ -78,7 +87,7 @@ impl Ruleset {
     /// A ruleset that allows nothing.
     pub fn new(abi: Abi) -> Result<Self> {
         // Files, network and scopes. A kernel accepts fields that it does not know if they are 0.
-        let handled: [u64; 3] = [abi.rights(), 0, if abi.0 >= 6 { SCOPES } else { 0 }];
+        let handled: [u64; 3] = [abi.rights(), 0, if abi.scopes_signals() { SCOPES } else { 0 }];
         // SAFETY: the kernel reads `handled`, at the size given, and opens a new descriptor.
         let fd = unsafe {
             let size = size_of_val(&handled);
@@ -99,6 +108,8 @@ impl Ruleset {
                 Allow::Devices => WRITE_FILE | TRUNCATE | IOCTL_DEV,
                 Allow::Change => !(MAKE_CHAR | MAKE_BLOCK | IOCTL_DEV | RESOLVE_UNIX),
                 Allow::Connect => RESOLVE_UNIX,
+                Allow::ReadFile => EXECUTE | READ_FILE,
+                Allow::List => READ_DIR,
             };
         if rights == 0 {
             return Ok(());

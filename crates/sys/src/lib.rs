@@ -4,6 +4,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod calls;
 pub mod deferred;
 pub mod entry;
 pub mod fork;

@@ -40,6 +40,13 @@ pub fn start_session() -> rustix::io::Result<Pid> {
     crate::check(unsafe { libc::setsid() }).map(|_| getpid())
 }
 
+/// Whether we have any child, dead or alive.
+pub fn has_children() -> bool {
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    let any_kind = WaitIdOptions::from_bits_retain(libc::__WALL as u32);
+    !matches!(waitid(WaitId::All, peek | any_kind), Err(Errno::CHILD))
+}
+
 /// Kills every other process in our PID namespace. Does nothing unless we are its init.
 pub fn kill_namespace() {
     signal_namespace(Signal::KILL);
@@ -48,10 +55,7 @@ pub fn kill_namespace() {
 /// Signals every other process in our PID namespace. Does nothing unless we are its init.
 pub fn signal_namespace(signal: Signal) {
     // All of them descend from init, and the call walks every process on the machine.
-    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    let any_kind = WaitIdOptions::from_bits_retain(libc::__WALL as u32);
-    let alone = matches!(waitid(WaitId::All, peek | any_kind), Err(Errno::CHILD));
-    if !alone && getpid().is_init() {
+    if has_children() && getpid().is_init() {
         // SAFETY: sending a signal has no effect on our memory.
         unsafe { libc::kill(-1, signal.as_raw()) };
     }

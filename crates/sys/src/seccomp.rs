@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::io::{Errno, Result};
 
+pub use crate::calls as numbers;
 use crate::{check, check_fd};
 
 /// One classic BPF instruction, laid out as the kernel's `sock_filter`.
@@ -138,10 +139,32 @@ impl Listener {
 
     /// Lets a call go on to the kernel, or fails it.
     pub fn answer(&self, id: u64, verdict: Result<()>) -> Result<()> {
-        let (error, flags) = match verdict {
-            Ok(()) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Err(errno) => (-errno.raw_os_error(), 0),
+        match verdict {
+            Ok(()) => self.respond(id, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Err(errno) => self.respond(id, -errno.raw_os_error(), 0),
+        }
+    }
+
+    /// Has a call return 0, without the kernel doing it.
+    pub fn succeed(&self, id: u64) -> Result<()> {
+        self.respond(id, 0, 0)
+    }
+
+    /// Has a call return a new descriptor of `file`.
+    pub fn give(&self, id: u64, file: BorrowedFd<'_>, close_on_exec: bool) -> Result<()> {
+        let mut gift = libc::seccomp_notif_addfd {
+            id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            srcfd: file.as_raw_fd() as u32,
+            newfd: 0,
+            newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
+        let fd = self.0.as_raw_fd();
+        // SAFETY: the record is plain integers, of the size that this request encodes.
+        check(unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw mut gift) }).map(drop)
+    }
+
+    fn respond(&self, id: u64, error: i32, flags: u32) -> Result<()> {
         let mut answer = libc::seccomp_notif_resp { id, val: 0, error, flags };
         let fd = self.0.as_raw_fd();
         // SAFETY: the record is plain integers, of the size that this request encodes.
@@ -149,32 +172,14 @@ impl Listener {
     }
 }
 
+impl From<OwnedFd> for Listener {
+    fn from(fd: OwnedFd) -> Self {
+        Self(fd)
+    }
+}
+
 impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
-}
-
-/// This architecture's numbers for the calls that a [`Listener`] may be handed.
-#[allow(missing_docs, reason = "each is the call of that name")]
-pub mod numbers {
-    pub const FALLOCATE: u32 = libc::SYS_fallocate as u32;
-    pub const IOCTL: u32 = libc::SYS_ioctl as u32;
-    /// Each signals the process or thread in its first argument.
-    pub const SIGNALS: [u32; 5] = [
-        libc::SYS_kill as u32,
-        libc::SYS_tkill as u32,
-        libc::SYS_tgkill as u32,
-        libc::SYS_rt_sigqueueinfo as u32,
-        libc::SYS_rt_tgsigqueueinfo as u32,
-    ];
-    pub const RENAMEAT2: u32 = libc::SYS_renameat2 as u32;
-    #[cfg(target_arch = "x86_64")]
-    pub const RENAMEAT: u32 = libc::SYS_renameat as u32;
-    #[cfg(target_arch = "x86_64")]
-    pub const RENAMES: &[u32] = &[libc::SYS_rename as u32, RENAMEAT, RENAMEAT2];
-    #[cfg(target_arch = "aarch64")]
-    pub const RENAMEAT: u32 = 38;
-    #[cfg(target_arch = "aarch64")]
-    pub const RENAMES: &[u32] = &[RENAMEAT, RENAMEAT2];
 }

@@ -143,3 +143,23 @@ pub fn ignore_broken_pipes() {
     // SAFETY: ignoring a signal runs none of our code.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
 }
+
+/// Runs `act` in a process with one thread, and interrupts any call in which it waits for longer
+/// than `patience`.
+pub fn with_alarm<T>(patience: std::time::Duration, act: impl FnOnce() -> T) -> T {
+    extern "C" fn ring(_: libc::c_int) {}
+    // SAFETY: the handler does nothing, and the records are plain integers.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = ring as extern "C" fn(libc::c_int) as usize;
+        libc::sigaction(libc::SIGALRM, &action, std::ptr::null_mut());
+        let (mut alarm, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigaddset(&mut alarm, libc::SIGALRM);
+        libc::sigprocmask(libc::SIG_UNBLOCK, &alarm, &mut before);
+        libc::alarm(patience.as_secs().max(1) as u32);
+        let outcome = act();
+        libc::alarm(0);
+        libc::sigprocmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        outcome
+    }
+}

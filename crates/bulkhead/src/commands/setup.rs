@@ -1,5 +1,6 @@
 //! `bulkhead setup`. Each thing to set up has a file of its own.
 
+mod apparmor;
 mod microvm;
 mod wasm;
 
@@ -19,6 +20,7 @@ pub struct Setup {
 
 #[derive(Subcommand)]
 enum What {
+    Apparmor(apparmor::Apparmor),
     Microvm(microvm::Microvm),
     Wasm(wasm::Wasm),
 }
@@ -26,6 +28,7 @@ enum What {
 impl Action for Setup {
     fn run(self) -> Result<ExitCode, Error> {
         match self.what {
+            What::Apparmor(it) => it.run(),
             What::Microvm(it) => it.run(),
             What::Wasm(it) => it.run(),
         }

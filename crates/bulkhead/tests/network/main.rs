@@ -9,6 +9,7 @@ mod guidance;
 mod inspection;
 mod kept;
 mod ports;
+mod process_tier;
 mod proxy;
 mod rules;
 mod secrets;

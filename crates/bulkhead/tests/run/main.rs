@@ -6,6 +6,7 @@ mod git;
 mod jail;
 mod library;
 mod limits;
+mod process_tier;
 mod processes;
 mod second_kernel;
 mod streams;

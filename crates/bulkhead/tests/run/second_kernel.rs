@@ -1,5 +1,5 @@
 //! Debian's Linux 6.1 under emulation: cgroup v2, a systemd user session, an early Landlock, and
-//! none at all. The checks are in `guest/checks`.
+//! none at all, and AppArmor. The checks are in `guest/`.
 
 #![cfg(target_arch = "x86_64")]
 
@@ -11,7 +11,7 @@ const MACHINE: &str = "-accel tcg -M microvm,rtc=on,pit=on,pic=on -cpu qemu64 -m
                        -no-user-config -nographic -no-reboot -serial stdio";
 const BOOT: &str = "console=ttyS0 loglevel=1 reboot=t panic=-1 tsc_early_khz=2500000";
 
-/// Boots with these security modules, and returns how many checks passed.
+/// Boots with these security modules, and returns how many checks passed. `part=` may follow them.
 fn boot(modules: &str) -> usize {
     let (host, kernel) = (Host::new(), installed("test-kernel"));
     let pack = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/run/guest/pack");
@@ -30,10 +30,20 @@ fn boot(modules: &str) -> usize {
 
 #[test]
 fn limits_and_egress_hold_on_cgroup_v2() {
-    assert_eq!(boot("landlock,yama,apparmor"), 17);
+    assert_eq!(boot("landlock,yama,apparmor"), 23);
 }
 
 #[test]
 fn without_landlock_a_run_says_so_and_init_is_a_sealed_copy() {
-    assert_eq!(boot("yama"), 3);
+    assert_eq!(boot("yama"), 4);
+}
+
+#[test]
+fn apparmor_confines_commands_once_its_profiles_are_loaded() {
+    assert_eq!(boot("landlock,yama,apparmor part=apparmor"), 15);
+}
+
+#[test]
+fn stored_files_and_the_process_tier_work_on_an_older_kernel() {
+    assert_eq!(boot("landlock,yama part=storage"), 11);
 }

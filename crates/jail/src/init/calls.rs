@@ -12,7 +12,7 @@ use rustix::process::Pid;
 
 use super::renames;
 use crate::layout::{Layout, Storage};
-use crate::seccomp::{ERRNO, IF_EQUAL, LOAD, NOTIFY, RETURN};
+use crate::seccomp::prefix::{Outcome, Prefix, Test};
 
 /// `fallocate` claims space faster than any watcher could look, so it gets this much in each
 /// period. Beyond that it is "not supported", and programs write the bytes instead.
@@ -20,8 +20,6 @@ const ALLOCATION: (u64, Duration) = (128 << 20, Duration::from_millis(125));
 const PUNCH_HOLE: u64 = 2;
 /// The ioctls that do what `fallocate` does.
 const RESERVING_IOCTLS: [u32; 3] = [0x4030_5828, 0x4030_582a, 0x4030_5839];
-
-const UNSUPPORTED: u32 = ERRNO | Errno::OPNOTSUPP.raw_os_error() as u32;
 
 /// Installs `filter`, after the rules that the layout's storage needs. The filter allows every
 /// call that those name.
@@ -31,25 +29,17 @@ pub(super) fn install(filter: &[Instruction], layout: &Layout) -> Result<Option<
         return seccomp::install(filter);
     }
     let program = |heard: bool| {
-        let on = |value, outcome| {
-            [Instruction(IF_EQUAL, 0, 1, value), Instruction(RETURN, 0, 0, outcome)]
-        };
-        let mut rules = vec![Instruction(LOAD, 0, 0, 0)];
+        let (mut prefix, unsupported) = (Prefix::default(), Outcome::Fail(Errno::OPNOTSUPP));
         if layered && heard {
-            rules.extend(numbers::RENAMES.iter().flat_map(|call| on(*call, NOTIFY)));
+            numbers::RENAMES.iter().for_each(|call| prefix.add(*call, &[], Outcome::Notify));
         }
         if layout.metered {
-            rules.extend(on(numbers::FALLOCATE, if heard { NOTIFY } else { UNSUPPORTED }));
-            let rest = 1 + 2 * RESERVING_IOCTLS.len() as u8;
-            rules.extend([
-                Instruction(IF_EQUAL, 0, rest, numbers::IOCTL),
-                Instruction(LOAD, 0, 0, 24),
-            ]);
-            rules.extend(RESERVING_IOCTLS.iter().flat_map(|request| on(*request, UNSUPPORTED)));
+            prefix.add(numbers::FALLOCATE, &[], if heard { Outcome::Notify } else { unsupported });
+            for request in RESERVING_IOCTLS {
+                prefix.add(numbers::IOCTL, &[Test::Is(1, u32::MAX, request)], unsupported);
+            }
         }
-        // The filter begins by refusing other architectures, and that must still come first.
-        let (architecture, rest) = filter.split_at(3);
-        [architecture, &rules, rest].concat()
+        prefix.before(filter)
     };
     seccomp::install_serving(&program(true), &program(false))
 }

@@ -1,6 +1,7 @@
 //! Pid 1 of a sandbox. It builds the jail, confines itself as tightly as any command, and only
 //! then serves requests.
 
+mod bare;
 mod calls;
 mod command;
 mod confine;
@@ -24,11 +25,13 @@ use rustix::process::{DumpableBehavior, Gid, Uid, set_dumpable_behavior, setsid}
 use rustix::system::{setdomainname, sethostname};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
+pub(crate) use self::bare::{main as bare_main, shed_privilege};
 use self::confine::Wall;
 pub use self::guest::serve_in_guest;
 use self::guest::{Booting, Guest};
 use self::root::Root;
 use self::serve::Server;
+pub(crate) use self::serve::open_terminal;
 use crate::channel::{Channel, borrow_all};
 use crate::error::{Error, Result, Step};
 use crate::layout::HOSTNAME;
@@ -48,13 +51,13 @@ pub(crate) fn main(channel: OwnedFd) -> u8 {
         _ = channel.send(&Notice::NoNamespaces(errno.raw_os_error()), &[]);
         return 1;
     }
-    match build(&channel).and_then(Server::run) {
-        Ok(()) => 0,
-        Err(error) => {
-            _ = channel.send(&Notice::Failed(error.to_string()), &[]);
-            1
-        }
-    }
+    report(&channel, build(&channel).and_then(Server::run))
+}
+
+/// Tells the supervisor of a failure, and returns the status to exit with.
+pub(crate) fn report(supervisor: &Channel, outcome: Result<()>) -> u8 {
+    let tell = |error: &Error| _ = supervisor.send(&Notice::Failed(error.to_string()), &[]);
+    u8::from(outcome.inspect_err(tell).is_err())
 }
 
 fn build(channel: &Channel) -> Result<Server<'_>> {
@@ -68,6 +71,7 @@ fn build(channel: &Channel) -> Result<Server<'_>> {
     let (setup, _) = channel.receive::<Setup>().step("receive the plan")?;
     let deadline = setup.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let oom_score = File::options().write(true).open("/proc/self/oom_score_adj").ok();
+    setup.apparmor.as_deref().map(crate::apparmor::confine_commands).transpose()?;
     let mut trees = Vec::new();
     if setup.root_caller {
         set_thread_groups(&[]).step("drop root's groups")?;

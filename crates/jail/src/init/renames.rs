@@ -1,12 +1,9 @@
 //! Makes `rename` work on a folder from a lower layer, where an unprivileged overlay answers
 //! `EXDEV`. While the call waits, the folder is replaced by one that is all in the top layer.
 
-use std::ffi::{CStr, CString, OsStr};
-use std::fs::File;
+use std::ffi::{CStr, CString};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 
 use bulkhead_sys::fork::Fork;
 use bulkhead_sys::seccomp::{Call, numbers};
@@ -19,10 +16,10 @@ use rustix::process::{Pid, getpid};
 
 use super::root::open_path;
 use super::storage::mount_of;
+use crate::caller::{Caller, HERE};
 use crate::channel::{Channel, borrow_all};
 
 const OVERLAY: u32 = 0x794c_7630;
-const HERE: i32 = -100;
 const MAX_DEPTH: usize = 256;
 
 /// A name in a folder.
@@ -34,11 +31,11 @@ pub(super) fn prepare(call: &Call) -> Option<Pid> {
     let [from_folder, from, to_folder, to, flags] = match (call.number, call.arguments) {
         (numbers::RENAMEAT2, [a, b, c, d, flags, _]) => [a, b, c, d, flags],
         (numbers::RENAMEAT, [a, b, c, d, ..]) => [a, b, c, d, 0],
-        (_, [from, to, ..]) => [HERE as u64, from, HERE as u64, to, 0],
+        (_, [from, to, ..]) => [HERE, from, HERE, to, 0],
     };
     let flags = RenameFlags::from_bits_retain(flags as u32);
-    let memory = File::open(format!("/proc/{}/mem", call.thread)).ok()?;
-    let place = |folder, address| locate(&memory, call.thread, folder as i32, address);
+    let caller = Caller::of(call.thread).ok()?;
+    let place = |folder, address| locate(&caller, folder, address);
 
     let from = place(from_folder, from)?;
     if !flags.contains(RenameFlags::EXCHANGE) && !is_stuck(&from) {
@@ -59,18 +56,11 @@ pub(super) fn prepare(call: &Call) -> Option<Pid> {
     Fork::default().run(theirs, mover).ok().map(|child| child.pid)
 }
 
-/// The place that a path in a thread's memory names.
-fn locate(memory: &File, thread: u32, folder: i32, address: u64) -> Option<Place> {
-    let mut bytes = [0; 4096];
-    let length = memory.read_at(&mut bytes, address).ok()?;
-    let path = CStr::from_bytes_until_nul(&bytes[..length]).ok()?;
-    let start = match folder {
-        HERE => PathBuf::from(format!("/proc/{thread}/cwd")),
-        number => format!("/proc/{thread}/fd/{number}").into(),
-    };
-    let path = Path::new(OsStr::from_bytes(path.to_bytes()));
+/// The place that a path among the call's arguments names.
+fn locate(caller: &Caller, folder: u64, address: u64) -> Option<Place> {
+    let path = caller.path(address).ok()?;
     let name = CString::new(path.file_name()?.as_bytes()).ok()?;
-    Some((open_path(start.join(path.parent()?)).ok()?, name))
+    Some((open_path(caller.reach(folder, path.parent()?)).ok()?, name))
 }
 
 /// Whether it is a folder with a part in a lower layer. Once such a folder also has a part in the

@@ -313,7 +313,7 @@ impl<'a> Server<'a> {
     }
 
     fn kill_all(&mut self) {
-        process::kill_namespace();
+        processes::kill_own_descendants();
         self.over = true;
     }
 
@@ -329,7 +329,7 @@ fn start_leader(job: Job, fds: &[OwnedFd]) -> std::io::Result<Handle> {
     Ok(Handle::Leader(leader, pid))
 }
 
-fn open_terminal() -> rustix::io::Result<[OwnedFd; 2]> {
+pub(crate) fn open_terminal() -> rustix::io::Result<[OwnedFd; 2]> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let master = openpt(flags)?;
     unlockpt(&master)?;

@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod compile;
+pub(crate) mod prefix;
 pub mod table;
 #[cfg(test)]
 mod tests;
