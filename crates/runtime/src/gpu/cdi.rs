@@ -74,7 +74,10 @@ pub(super) fn needs(folders: &[PathBuf], wanted: &[String]) -> Result<Option<Nee
     for folder in folders {
         let entries = paths::list(folder).unwrap_or_default();
         let mut files: Vec<_> = entries.into_iter().map(|entry| folder.join(entry.name)).collect();
-        files.retain(|file| file.extension().is_some_and(|it| it == "json" || it == "yaml"));
+        files.retain(|file| {
+            let ending = file.extension().unwrap_or_default().to_ascii_lowercase();
+            ending == "json" || ending == "yaml"
+        });
         files.sort();
         for file in files {
             specs.push((read(&file)?, file));
