@@ -28,10 +28,12 @@ NOT_OF_A_TIER = """
     the_value_is_nowhere_inside
 """
 QUICK = """
-    the_filter_refuses hidden_files_keep large_binary_streams input_that_the_command_does_not_read
-    a_repl_takes memory_is_384 a_timeout_kills an_ssh_agent_answers landlock_stands_behind
+    the_filter_refuses hidden_files_keep input_that_the_command_does_not_read memory_is_384
+    an_ssh_agent_answers a_timeout_kills_all what_a_command_sent what_a_command_leaves_running
 """
-PATIENCE = 900
+# The tests in tests/tiers mostly use the other two.
+QUICK_TIERS = ["gvisor-2024", "microvm-warm"]
+PATIENCE = 1800
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ def main() -> int:
     wanted = arguments.only or (QUICK.split() if arguments.quick else [""])
     cases = [
         Case(tier, binary, test)
-        for tier in arguments.tiers or HERE
+        for tier in arguments.tiers or (QUICK_TIERS if arguments.quick else HERE)
         for binary, test in tests
         if any(word in test for word in wanted)
         and not any(word in test for word in NOT_OF_A_TIER.split())

@@ -376,11 +376,11 @@ impl Jail {
         counters
     }
 
-    /// Has a virtual machine's memory written to `file`. [`Notice::MemorySaved`] follows.
-    pub fn save_memory(&self, file: BorrowedFd<'_>) -> Result<()> {
+    /// Stops a virtual machine, and has its memory written to `file`. [`Notice::MemorySaved`] follows.
+    pub fn save_memory(&self, file: Option<BorrowedFd<'_>>) -> Result<()> {
         // The sandbox's processes stand still meanwhile.
         self.processes.cgroups.lift_quota();
-        send(&self.channel, &Request::SaveMemory, &[file])
+        send(&self.channel, &Request::SaveMemory, file.as_slice())
     }
 
     /// Lets a machine run again, once the files that go with its memory are saved too.

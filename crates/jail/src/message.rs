@@ -44,7 +44,7 @@ pub enum Request {
     OpenRoot,
     /// Stop every process, or continue them. For hosts that give no freezer.
     Suspend(bool),
-    /// With it: a file for a virtual machine's memory. Answered by [`Notice::MemorySaved`].
+    /// Stop a virtual machine. With it: a file for its memory, or none. Answered by [`Notice::MemorySaved`].
     SaveMemory,
     /// Lets the machine run again after that.
     GoOn,

@@ -5,9 +5,8 @@ use std::os::fd::AsFd;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use bulkhead_sys::process::{has_children, kill_namespace};
+use bulkhead_sys::process::{has_children, kill_namespace, tick_rate_and_page_size};
 use rustix::fs::{CWD, Dir, Mode, OFlags, open, openat};
-use rustix::param::{clock_ticks_per_second, page_size};
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
 /// How long killed processes may take to go. One that waits for a disk can take longer.
@@ -49,6 +48,7 @@ impl Process {
         let fields: Vec<_> = str::from_utf8(rest).ok()?.split_ascii_whitespace().collect();
         let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
         let ticks: u64 = (11..15).map(number).sum::<Option<_>>()?;
+        let (tick_rate, page_size) = tick_rate_and_page_size();
         let state = *fields.first()?;
         Some(Self {
             pid,
@@ -57,8 +57,8 @@ impl Process {
             // A first thread that has exited shows as a zombie while the others run on.
             dead: matches!(state, "Z" | "X") && number(17)? <= 1,
             stopped: matches!(state, "T" | "t"),
-            cpu: Duration::from_millis(ticks * 1000 / clock_ticks_per_second()),
-            resident_bytes: number(21)? * page_size() as u64,
+            cpu: Duration::from_millis(ticks * 1000 / tick_rate),
+            resident_bytes: number(21)? * page_size,
             started: number(19)?,
         })
     }

@@ -34,6 +34,13 @@ pub fn child_usage() -> ChildUsage {
     }
 }
 
+/// The units of `/proc/PID/stat`. Before Linux 6.4 `rustix` reads these from `/proc/self/auxv`,
+/// which init has closed to itself, and panics.
+pub fn tick_rate_and_page_size() -> (u64, u64) {
+    // SAFETY: the calls only read what the kernel gave the process at its start.
+    unsafe { (libc::getauxval(libc::AT_CLKTCK), libc::getauxval(libc::AT_PAGESZ)) }
+}
+
 /// Leads a new session. Early gVisor returns 0 from this call, which `rustix` takes for a pid.
 pub fn start_session() -> rustix::io::Result<Pid> {
     // SAFETY: the call takes no argument.

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::support::lab::{Lab, each_lab};
 use crate::support::screen::{PROMPT, Screen};
-use crate::support::{Host, Ran, Running, eventually};
+use crate::support::{Host, Ran, Running, eventually, tier};
 
 const COUNT_SLEEPS: &str = "cat /proc/[0-9]*/comm 2>/dev/null | grep -c '^sleep$' || true";
 
@@ -68,12 +68,13 @@ fn a_timeout_kills_every_descendant_and_nothing_else() {
     each_lab(|lab| {
         lab.create("a", "");
         lab.ask("exec a -d -- sleep 300").clean();
+        let seconds = if tier::name() == "native" { 2 } else { 20 };
         let script = "(setsid sh -c 'sleep 300 & exec sleep 300' &); sleep 300 & \
                       until [ $(cat /proc/[0-9]*/comm 2>/dev/null | grep -c '^sleep$') = 4 ]; do :; done; \
                       echo so far; kill -STOP $PPID; exec sleep 300";
-        let (ran, report) = report(lab, "a --timeout 2s", script);
+        let (ran, report) = report(lab, &format!("a --timeout {seconds}s"), script);
         assert_eq!((ran.code, &*ran.stdout), (124, "so far\n"));
-        ran.fails("the time limit of 2s");
+        ran.fails(&format!("the time limit of {seconds}s"));
         assert_eq!(report["exit"]["reason"], "timeout");
         assert_eq!(lab.sh("a", COUNT_SLEEPS).clean(), "1");
     });
@@ -104,6 +105,7 @@ fn a_command_that_runs_out_of_memory_ends_alone() {
 fn what_a_command_leaves_running_goes_on_and_its_output_is_kept() {
     each_lab(|lab| {
         lab.create("a", "-- echo from create");
+        eventually("it has ended", || lab.json("stats a")["jobs"][0]["exit"]["code"] == 0);
         let script = "(until [ -e go ]; do sleep 0.01; done; printf 'late\\033[2J\\n'; exec sleep 300) & echo done";
         assert_eq!(lab.sh("a", script).clean(), "done");
         assert_eq!(lab.sh("a -d", "echo out; echo error >&2; exit 3").clean(), "3");

@@ -130,8 +130,9 @@ fn a_watcher_inside_hears_of_a_copy_and_of_the_hosts_edit() {
     each_lab(|lab| {
         lab.create("a", "");
         lab.outside("echo x >../copied; bulkhead snapshot a s").clean();
-        let mut watcher =
-            Running::of(lab.executing("a", r#"exec /usr/bin/python3 -c "$0""#).arg(watch));
+        let mut watcher = Running::of(
+            lab.executing("a --timeout 30s", r#"exec /usr/bin/python3 -c "$0""#).arg(watch),
+        );
         assert_eq!(watcher.line(), "ready");
         lab.ask("cp ../copied a:/tmp").clean();
         assert_eq!(watcher.line(), "copied");

@@ -101,7 +101,7 @@ pub fn warm_up(plan: &Plan, options: &Options) -> Result<u64> {
     fs::create_dir_all(folder).step_on("create", folder)?;
     let file = tempfile::NamedTempFile::new_in(folder).step_on("write in", folder)?;
     jail.receive()?;
-    jail.save_memory(file.as_fd())?;
+    jail.save_memory(Some(file.as_fd()))?;
     let (Notice::MemorySaved(saved), _) = jail.receive()? else {
         return Err(bulkhead_jail::Error::InitLost.into());
     };

@@ -55,6 +55,8 @@ pub fn boot() -> io::Result<Wire> {
     make_devices().step("set up /dev")?;
     sethostname(HOSTNAME.as_bytes())?;
     fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")?;
+    // The memory limit is the cgroup's, as on the host, and not the size of the machine.
+    fs::write("/proc/sys/vm/overcommit_memory", "1")?;
     fs::write("/cgroup/cgroup.subtree_control", "+memory +pids").step("enable the controllers")?;
     [CGROUP, VIEW].into_iter().try_for_each(|path| make_folder(path.as_ref()))?;
 

@@ -11,7 +11,7 @@ mod snapshot;
 mod tests;
 
 use std::io::{self, ErrorKind};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use bulkhead_jail::monitor::Request;
@@ -150,7 +150,8 @@ impl<'a> Bridge<'a> {
         waits.input(Event::Request, self.init.as_fd());
         for (event, flags) in waits.wait([streams, jobs, boot].into_iter().flatten().min())? {
             match event {
-                Event::Request => self.obey()?,
+                // Saving reads the wire too, so the other events may be out of date.
+                Event::Request => return self.obey(self.init.receive()?),
                 Event::Frames => self.wire.fill().and_then(|()| self.hear_all()).map(drop)?,
                 Event::Room => {}
                 Event::Log => log.read(),
@@ -167,8 +168,7 @@ impl<'a> Bridge<'a> {
         Ok(())
     }
 
-    fn obey(&mut self) -> io::Result<()> {
-        let (request, mut fds) = self.init.receive()?;
+    fn obey(&mut self, (request, mut fds): (Request, Vec<OwnedFd>)) -> io::Result<()> {
         match request {
             Request::Start(job) => {
                 if self.network.is_some() {
@@ -180,7 +180,7 @@ impl<'a> Bridge<'a> {
                 self.jobs.control(id, control, &self.streams, &mut self.wire);
                 Ok(())
             }
-            Request::SaveMemory => self.save(fds.pop().ok_or(ErrorKind::InvalidInput)?.into()),
+            Request::SaveMemory => self.save(fds.pop()).and_then(|next| self.obey(next)),
             _ => Ok(()),
         }
     }

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
-use std::os::fd::AsFd;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use bulkhead_jail::Notice;
+use bulkhead_jail::monitor::Request;
 use rustix::event::PollFlags;
 use rustix::fs::{SeekFrom as Sparse, seek};
 use rustix::io::Errno;
@@ -122,28 +123,36 @@ fn each_page(memory: &File, mut visit: impl FnMut(u64, &[u8]) -> io::Result<()>)
 }
 
 impl Bridge<'_> {
-    /// Saves the machine. It outlives a failure to write the file.
-    pub(super) fn save(&mut self, out: File) -> io::Result<()> {
+    /// Stops the machine, and saves it as often as init asks. Returns the request that ends that.
+    pub(super) fn save(&mut self, mut out: Option<OwnedFd>) -> io::Result<(Request, Vec<OwnedFd>)> {
         let Some(mut machine) = self.machine.take() else {
             let why = "this monitor cannot save memory".into();
-            return self.init.send(&Notice::MemorySaved(Err(why)), &[]);
+            return self
+                .init
+                .send(&Notice::MemorySaved(Err(why)), &[])
+                .map(|()| (Request::GoOn, Vec::new()));
         };
         // The first round ends the guest's requests, and the second delivers our last replies. Then
         // no frame is half-way along the wire.
         self.freeze().and_then(|()| self.freeze()).step("freeze the guest")?;
-        let saved = machine.stop().and_then(|devices| {
-            let files = self.files.as_ref().map(Files::save).transpose()?;
-            write(out, Header { devices, files, runs: Vec::new() }, machine.memory())
-        });
-        self.init.send(&Notice::MemorySaved(saved.map_err(|error| error.to_string())), &[])?;
-        // Whatever init asks next ends the wait, and is then obeyed as usual.
-        let mut waits = Waits::default();
-        waits.input((), self.init.as_fd());
-        waits.wait(None)?;
-        machine.resume().step("resume the guest")?;
-        self.machine = Some(machine);
-        self.wire.send(ToGuest::Thaw(Fresh::now()?));
-        Ok(())
+        let devices = machine.stop().step("stop the guest")?;
+        loop {
+            let saved = out.map_or(Ok(()), |out| {
+                let files = self.files.as_ref().map(Files::save).transpose()?;
+                let header = Header { devices: devices.clone(), files, runs: Vec::new() };
+                write(out.into(), header, machine.memory())
+            });
+            self.init.send(&Notice::MemorySaved(saved.map_err(|error| error.to_string())), &[])?;
+            match self.init.receive()? {
+                (Request::SaveMemory, mut fds) => out = fds.pop(),
+                other => {
+                    machine.resume().step("resume the guest")?;
+                    self.machine = Some(machine);
+                    self.wire.send(ToGuest::Thaw(Fresh::now()?));
+                    return Ok(other);
+                }
+            }
+        }
     }
 
     fn freeze(&mut self) -> io::Result<()> {

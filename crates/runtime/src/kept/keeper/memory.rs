@@ -2,7 +2,7 @@
 //! and what the sandbox must be like to go on from it.
 
 use std::fs::{self, File};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use bulkhead_jail::Notice;
 use bulkhead_plan::Plan;
@@ -52,9 +52,20 @@ impl Keeper {
             (self.place.store.layer(layer), self.fits.clone().ok_or_else(unexpected)?);
         let create = |name| File::create_new(layer.join(name)).step_on("write in", &layer);
         let (machine, mut likeness) = (create(MACHINE)?, create(FITS)?);
+        self.stand_still(Some(machine.as_fd()))?;
+        let written = std::io::Write::write_all(&mut likeness, &fits);
+        written.and(machine.sync_all()).and(likeness.sync_all()).step_on("write in", &layer)
+    }
+
+    /// Stops the machine, where there is one that can be saved, and leaves the jail frozen. The
+    /// freezer alone would not do for a pause: saving has to thaw the jail.
+    pub(super) fn stand_still(&mut self, file: Option<BorrowedFd<'_>>) -> Result<()> {
+        if self.fits.is_none() {
+            return Ok(());
+        }
         self.freeze(false)?;
-        self.sandbox.as_ref().ok_or_else(unexpected)?.init.jail.save_memory(machine.as_fd())?;
-        self.is_saving = true;
+        self.sandbox.as_ref().ok_or_else(unexpected)?.init.jail.save_memory(file)?;
+        self.stands_still = true;
         let saved = loop {
             let init = &mut self.sandbox.as_mut().ok_or_else(unexpected)?.init;
             if !readable(&[&*init], PATIENCE)? {
@@ -68,14 +79,12 @@ impl Keeper {
         self.freeze(true)?;
         saved.map_err(|why| {
             Error::Refused(format!("cannot save the machine's memory: {}", Printable(&why)))
-        })?;
-        let written = std::io::Write::write_all(&mut likeness, &fits);
-        written.and(machine.sync_all()).and(likeness.sync_all()).step_on("write in", &layer)
+        })
     }
 
     pub(super) fn go_on(&mut self) -> Result<()> {
-        let was_saving = std::mem::take(&mut self.is_saving);
-        match self.sandbox.as_mut().filter(|_| was_saving) {
+        let stood_still = std::mem::take(&mut self.stands_still);
+        match self.sandbox.as_mut().filter(|_| stood_still) {
             Some(sandbox) => Ok(sandbox.init.jail.go_on()?),
             None => Ok(()),
         }

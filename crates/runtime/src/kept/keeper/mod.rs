@@ -109,7 +109,7 @@ struct Keeper {
     descriptors: Rlimit,
     /// What another sandbox must be like to go on from this one's memory, if that can be saved.
     fits: Option<Vec<u8>>,
-    is_saving: bool,
+    stands_still: bool,
     ending: Option<Ending>,
     life: OwnedFd,
 }
@@ -148,7 +148,7 @@ impl Keeper {
             wrote,
             descriptors: getrlimit(Resource::Nofile),
             fits: None,
-            is_saving: false,
+            stands_still: false,
             ending,
             life,
         };

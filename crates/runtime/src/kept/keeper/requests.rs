@@ -129,6 +129,7 @@ impl Keeper {
         done.iter().for_each(|what| self.note(what));
         let may_have_lost_layers = self.sandbox.is_none() && done.is_some();
         let released = match self.sandbox {
+            Some(_) if self.rest.state == State::Paused => Ok(Reply::Done),
             Some(_) => self
                 .go_on()
                 .and_then(|()| self.freeze(self.rest.state != State::Running))

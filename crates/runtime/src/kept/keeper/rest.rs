@@ -88,6 +88,10 @@ impl Keeper {
     pub(super) fn set_state(&mut self, state: State) -> Result<()> {
         self.rest.busy.0 = Instant::now();
         if self.rest.state != state {
+            match state {
+                State::Paused => self.stand_still(None)?,
+                _ => self.go_on()?,
+            }
             self.freeze(state != State::Running)?;
             self.rest.state = state;
             self.carried.traffic.wake.store(state == State::Idle, SeqCst);
@@ -104,7 +108,7 @@ impl Keeper {
 
     /// Brings a new jail to the state that the last one had.
     pub(super) fn keep_resting(&mut self) -> Result<()> {
-        self.rest.frozen = false;
+        (self.rest.frozen, self.stands_still) = (false, false);
         self.say(self.rest.state)?;
         self.freeze(self.rest.state != State::Running)
     }
