@@ -7,5 +7,6 @@ mod disk;
 mod lifecycle;
 mod review;
 mod snapshots;
+mod stored;
 #[path = "../support/mod.rs"]
 mod support;
