@@ -18,14 +18,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SUITES = ["run", "network", "kept"]
-HERE = ["gvisor", "gvisor-2024", "microvm", "microvm-warm"]
+HERE = ["process", "gvisor", "gvisor-2024", "microvm", "microvm-warm"]
 WITH_KVM = ["microvm-kvm", "firecracker"]
 # The page's rows for one tier also hold for these.
 ALIKE = {"microvm-warm": "microvm", "microvm-kvm": "microvm", "firecracker": "microvm"}
 # These start no sandbox on the chosen tier, or compare the native one with the host.
 NOT_OF_A_TIER = """
     doctor:: library:: second_kernel:: tools::cpython stored:: without_user_namespaces
-    the_value_is_nowhere_inside
+    the_value_is_nowhere_inside process_tier::
 """
 QUICK = """
     the_filter_refuses hidden_files_keep input_that_the_command_does_not_read memory_is_384
@@ -64,8 +64,8 @@ def tests_of(binary: str) -> list[str]:
 
 def differences(known: list[str]) -> set[tuple[str, str]]:
     """Each tier and test in the page's table. A test is named by the start of its last part."""
-    page = (ROOT / "docs/tiers.md").read_text()
-    table = page.partition("\n## What differs")[2].partition("\n## ")[0]
+    pages = [(ROOT / "docs" / name).read_text() for name in ["tiers.md", "process-tier.md"]]
+    table = "".join(page.partition("\n## What differs")[2].partition("\n## ")[0] for page in pages)
     found: set[tuple[str, str]] = set()
     for row in re.findall(r"^\|.*\|(.*`.*)\|(.*`.*)\|$", table, re.MULTILINE):
         tiers, names = (re.findall(r"`([^`]+)`", cell) for cell in row)
@@ -117,6 +117,8 @@ def main() -> int:
         for binary, test in tests
         if any(word in test for word in wanted)
         and not any(word in test for word in NOT_OF_A_TIER.split())
+        # That tier refuses long-lived sandboxes.
+        and not (tier == "process" and ("/kept-" in binary or test.startswith("kept::")))
     ]
     wrong = 0
     with ThreadPoolExecutor(arguments.jobs) as pool:

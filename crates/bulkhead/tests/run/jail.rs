@@ -224,6 +224,7 @@ fn a_standard_stream_is_no_way_to_the_host() {
 
 #[test]
 fn init_shows_neither_its_memory_nor_our_binary_nor_the_policy() {
+    tier::needs_own_pid_1();
     each_caller(|host| {
         for entry in ["exe", "environ", "mem", "maps", "fd/3", "root/etc/passwd", "cwd/."] {
             host.run("--allow-tracing", &format!("head -c1 /proc/1/{entry}"))

@@ -95,7 +95,7 @@ fn a_stop_and_a_continue_reach_the_command_without_a_terminal() {
     let group = Pid::from_child(&running.child);
     kill_process_group(group, Signal::TSTP).unwrap();
     // A guest's processes are not the host's.
-    let seen = if tier::name() == "native" { 2 } else { 1 };
+    let seen = if ["native", "process"].contains(&&*tier::name()) { 2 } else { 1 };
     eventually("both stop", || processes_of(&host).iter().filter(|it| stopped(it)).count() == seen);
     kill_process_group(group, Signal::CONT).unwrap();
     running.send("again");
@@ -115,6 +115,7 @@ fn a_run_ends_with_its_command_whatever_is_left() {
 
 #[test]
 fn init_reaps_orphans_and_cannot_be_killed() {
+    tier::needs_own_pid_1();
     let script = "
         orphan=$(sh -c 'true & echo $!')
         kill -KILL 1; kill -STOP 1; kill -TERM 1

@@ -29,6 +29,12 @@ pub fn name() -> String {
     flags(&CHOSEN).split(' ').nth(1).unwrap_or("native").into()
 }
 
+/// Fails before a test can probe the host's own init, on a tier with no PID namespace.
+#[track_caller]
+pub fn needs_own_pid_1() {
+    assert_ne!(name(), "process", "pid 1 is the host's");
+}
+
 impl Host {
     /// Gives this caller what `variant` needs, and returns its flags.
     pub fn prepare(&self, variant: &str) -> String {

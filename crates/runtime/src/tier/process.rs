@@ -19,7 +19,7 @@ pub const CAVEATS: [&str; 7] = [
     "it runs as the caller's own user, also if that is root, though with no capability",
     "it can see the host's processes and their arguments, users, mounts and connections",
     "it can see the names, sizes and times of all the caller's files, but not list or read them",
-    "it can read and change the project's bulkhead.toml and git's hooks",
+    "it can read and change the project's bulkhead.toml, git's hooks and its records of other checkouts",
     "it can reach a Unix socket that the host makes in a writable grant during the run",
     "its home and temporary folder are on the host's disk, with no size limit",
     "its processes go on, without a network, if its broker is killed from outside",
@@ -29,9 +29,9 @@ const JAVA_STORE: &str = "/etc/bulkhead/cacerts";
 const PREFIX: &str = "bulkhead-run-";
 const DEVICES: [&str; 6] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
-/// The host's own, since no generated one can take their place.
-const SHARED: [&str; 6] =
-    ["/proc", "/etc/passwd", "/etc/group", "/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf"];
+/// The host's own, since no generated one can take their place. Its `hosts` would answer for the gateway.
+const SHARED: [&str; 5] =
+    ["/proc", "/etc/passwd", "/etc/group", "/etc/resolv.conf", "/etc/nsswitch.conf"];
 
 fn refusal(what: impl std::fmt::Display) -> Error {
     Error::Refused(format!(
