@@ -198,3 +198,23 @@ fn a_sandbox_that_a_thread_made_outlives_it() {
     kept.fork("b", &[]).unwrap();
     assert_eq!(lab.sh("b", "cat answer").clean(), "42");
 }
+
+#[test]
+fn commands_of_every_kind_can_use_one_name_at_once() {
+    let host = Host::new();
+    let lab = Lab(&host);
+    lab.write("../copied", "x");
+    lab.create("a", "--workspace-mode review");
+    let script = r#"
+        each() { for i in 1 2 3 4 5 6; do eval "bulkhead $1" >/dev/null || echo "failed: $1"; done; }
+        each 'exec a -- sh -c "echo x >>~/lines; echo x >one$i"' &
+        each 'exec a -- sh -c "echo x >>~/lines; echo x >two$i"' &
+        each 'cp ../copied a:/tmp/$i' &
+        each 'snapshot a s$i' &
+        each 'fork a f$i && bulkhead rm -f f$i' &
+        each 'apply a' &
+        each 'stats a' &
+        wait; bulkhead apply a; ls | wc -l"#;
+    assert_eq!(lab.outside(script).clean(), "12");
+    assert_eq!(lab.sh("a", "wc -l <~/lines; ls /tmp | wc -l").clean(), "12\n6");
+}
