@@ -60,7 +60,7 @@ impl State {
         let (done, terminal) = (self.received.values().sum(), io::stderr().is_terminal());
         let pause = if terminal { ON_A_TERMINAL } else { IN_A_LOG };
         let is_due = self.last_shown.is_none_or(|last| last.elapsed() >= pause);
-        if !is_due && !(terminal && done == self.total) {
+        if !(is_due || terminal && done == self.total) {
             return;
         }
         let percent = u128::from(done) * 100 / u128::from(self.total.max(1));

@@ -77,8 +77,7 @@ impl Jobs {
         });
     }
 
-    /// The streams of a background job.
-    fn to_output(&mut self) -> rustix::io::Result<(Job, Vec<OwnedFd>)> {
+    fn background_streams(&mut self) -> rustix::io::Result<(Job, Vec<OwnedFd>)> {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
         fchmod(&reader, Mode::from_raw_mode(0o666))?;
         self.adopt(reader);
@@ -99,7 +98,7 @@ impl Keeper {
         let (command, background) =
             (launch.command(self.record.plan.limits.timeout), streams.is_none());
         let (streams, fds) =
-            streams.map_or_else(|| self.jobs.to_output(), Ok).step("make a pipe")?;
+            streams.map_or_else(|| self.jobs.background_streams(), Ok).step("make a pipe")?;
         let sandbox = self.awake()?;
         sandbox.recount();
         let (mut job, begun) = sandbox.admit(&command)?;
