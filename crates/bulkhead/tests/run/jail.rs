@@ -80,7 +80,11 @@ fn only_the_scratch_folders_and_the_workspace_are_writable() {
         let ran = host.run("", script);
         // The workspace's parent is only a path in the sandbox's own /var/tmp.
         assert_eq!(ran.stdout, "..\n.\n/home/user\n/tmp\n/var/tmp\n/run\n/dev/shm\n");
-        ran.fails("Read-only file system");
+        ran.fails(if tier::name() == "gvisor" {
+            "Permission denied"
+        } else {
+            "Read-only file system"
+        });
         assert!(!host.path("../probe").exists());
     });
 }

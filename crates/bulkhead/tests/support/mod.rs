@@ -300,9 +300,9 @@ impl Drop for Running {
 /// Waits until `holds`.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
+    let (start, slowness) = (Instant::now(), if tier::name() == "microvm" { 5 } else { 1 });
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < PATIENCE * slowness, "gave up waiting until {what}");
         thread::sleep(Duration::from_millis(5));
     }
 }

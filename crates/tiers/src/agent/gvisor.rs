@@ -1,9 +1,10 @@
 //! What is particular to a gVisor guest.
 
 use std::ffi::OsStr;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::sync::LazyLock;
 use std::{fs, io};
 
 use bulkhead_jail::{GID, UID};
@@ -11,7 +12,8 @@ use bulkhead_sys::guest;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags, chmod, open, statx};
 use rustix::io::Errno;
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, setrlimit};
+use rustix::termios::{LocalModes, SpecialCodeIndex as Code, tcgetattr};
 
 use super::init::{mount_own, write_read_only};
 use super::{IN_GVISOR, Wire};
@@ -40,7 +42,7 @@ pub fn enter(orders: &Orders) -> io::Result<()> {
     for path in [IN_GVISOR, "/dev/fuse"] {
         _ = fs::remove_file(path).or_else(|_| fs::remove_dir(path));
     }
-    if statx(CWD, "/", AtFlags::NO_AUTOMOUNT, StatxFlags::TYPE).err() == Some(Errno::INVAL) {
+    if is_early() {
         // A grant may have taken the list's place. The sandbox is no weaker for that.
         _ = preload();
     }
@@ -55,6 +57,29 @@ pub fn enter(orders: &Orders) -> io::Result<()> {
     guest::unshare_user().step("create a user namespace")?;
     fs::write("/proc/self/uid_map", format!("{UID} 0 1\n")).step("map the user")?;
     fs::write("/proc/self/gid_map", format!("{GID} 0 1\n")).step("map the group")
+}
+
+/// Whether this is a release from before 2023, which lacks more than the flag that gives it away.
+fn is_early() -> bool {
+    static EARLY: LazyLock<bool> = LazyLock::new(|| {
+        !super::in_machine()
+            && statx(CWD, "/", AtFlags::NO_AUTOMOUNT, StatxFlags::TYPE).err() == Some(Errno::INVAL)
+    });
+    *EARLY
+}
+
+/// An early release's terminal sends no signals. Takes the keys that should out of `typed`.
+pub fn take_signals(master: BorrowedFd<'_>, typed: &mut Vec<u8>) -> Vec<Signal> {
+    let modes = is_early().then(|| tcgetattr(master).ok()).flatten();
+    let Some(modes) = modes.filter(|it| it.local_modes.contains(LocalModes::ISIG)) else {
+        return Vec::new();
+    };
+    let keys =
+        [(Code::VINTR, Signal::INT), (Code::VQUIT, Signal::QUIT), (Code::VSUSP, Signal::TSTP)];
+    let signal = |key: u8| {
+        keys.iter().find(|it| key != 0 && modes.special_codes[it.0] == key).map(|it| it.1)
+    };
+    typed.extract_if(.., |key| signal(*key).is_some()).filter_map(signal).collect()
 }
 
 /// Points the stand-in for `/dev/tty`, if there is one, at a new job's terminal.

@@ -107,12 +107,12 @@ impl Agent {
 
     fn obey_all(&mut self) -> io::Result<()> {
         while let Some((message, payload)) = self.wire.next()? {
-            self.obey(message, &payload)?;
+            self.obey(message, payload)?;
         }
         Ok(())
     }
 
-    fn obey(&mut self, message: ToGuest, payload: &[u8]) -> io::Result<()> {
+    fn obey(&mut self, message: ToGuest, mut payload: Vec<u8>) -> io::Result<()> {
         let Self { wire, streams, jobs, init, network, .. } = self;
         match message {
             ToGuest::WarmUp => machine::warm_up().map(|()| wire.send(ToHost::Booted))?,
@@ -129,14 +129,23 @@ impl Agent {
                 init.iter().for_each(|init| jobs.signal_for(id, Signal::WINCH, init));
             }
             ToGuest::Dial(id, port) => network::dial(id, port, streams, wire)?,
-            ToGuest::Answer(client) => network.iter().for_each(|it| it.answer(client, payload)),
+            ToGuest::Answer(client) => network.iter().for_each(|it| it.answer(client, &payload)),
             // The kernel refuses a reply to a request that was interrupted meanwhile.
-            ToGuest::Files => _ = self.fuse.as_ref().map(|mut fuse| fuse.write(payload)),
+            ToGuest::Files => _ = self.fuse.as_ref().map(|mut fuse| fuse.write(&payload)),
             ToGuest::Flow(flow) => {
-                if let (Flow::End { id, .. }, Some(init)) = (flow, init) {
-                    jobs.signal_for(id, Signal::HUP, init);
+                match (flow, init) {
+                    (Flow::End { id, .. }, Some(init)) => jobs.signal_for(id, Signal::HUP, init),
+                    (Flow::Data(id), Some(init)) => {
+                        let signals =
+                            streams.get(id).map(|it| gvisor::take_signals(it, &mut payload));
+                        for signal in signals.into_iter().flatten() {
+                            wire.send(Flow::Credit(id, 1));
+                            jobs.signal_for(id, signal, init);
+                        }
+                    }
+                    _ => {}
                 }
-                streams.obey(flow, payload, wire)?;
+                streams.obey(flow, &payload, wire)?;
             }
             ToGuest::Freeze => {
                 self.frozen = true;
