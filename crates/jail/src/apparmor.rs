@@ -97,7 +97,7 @@ profile {name} flags=(attach_disconnected, mediate_deleted) {{
   deny mount,
   deny umount,
   deny pivot_root,
-  deny /proc/{{kcore,keys,kmsg,sysrq-trigger,modules,iomem,ioports}} rwmklx,
+  deny /proc/{{kcore,keys,kmsg,sysrq-trigger,iomem,ioports}} rwmklx,
   deny /sys/{{firmware,kernel/security,kernel/debug}}/** rwmklx,
 }}
 "

@@ -159,11 +159,14 @@ impl Sockets {
             failed => return failed,
         }
         // Any user of the host could have come first.
-        let ((far_end, peer), own) =
-            (listener.accept().map_err(errno)?, SocketAddr::try_from(net::getsockname(socket)?)?);
-        if (peer.ip(), peer.port()) != (own.ip().to_canonical(), own.port()) {
+        let own = SocketAddr::try_from(net::getsockname(socket)?)?;
+        let is_own =
+            |peer: SocketAddr| (peer.ip(), peer.port()) == (own.ip().to_canonical(), own.port());
+        let Some((far_end, _)) = listener.accept().ok().filter(|(_, peer)| is_own(*peer)) else {
+            // It must not go on trying a port that we are about to give up.
+            _ = net::shutdown(socket, net::Shutdown::Both);
             return Err(Errno::CONNREFUSED);
-        }
+        };
         far_end.set_nonblocking(true).and(far_end.set_nodelay(true)).map_err(errno)?;
         let (fds, mut space) =
             ([far_end.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
