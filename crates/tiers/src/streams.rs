@@ -20,6 +20,7 @@ use crate::wire::{Incoming, Wire, broken};
 
 pub const WINDOW: usize = 256 << 10;
 const CHUNK: usize = 64 << 10;
+const TERMINAL_WRITE: usize = 1024;
 /// Input is lent until a command has read this much, and then simply moved.
 const EXACT_BYTES: usize = 256 << 10;
 /// More than a pipe or a terminal holds, so a process that was left behind cannot keep a job.
@@ -314,7 +315,12 @@ impl Stream {
 
     fn write(&mut self, id: StreamId, peer: &mut dyn Peer) {
         if !self.pending.is_empty() {
-            match write(&self.fd, &self.pending) {
+            let mut part = &self.pending[..];
+            // A terminal hands a longer write to its reader in pieces, cut anywhere.
+            if self.kind == Kind::Terminal && part.len() > TERMINAL_WRITE {
+                part = &part[..TERMINAL_WRITE - usize::from(part[TERMINAL_WRITE - 1] == b'\r')];
+            }
+            match write(&self.fd, part) {
                 Ok(count) => {
                     self.pending.drain(..count);
                     self.marked = self.marked.map(|left| left.saturating_sub(count));
