@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Rewrites crates/bulkhead/start.ld, the list of the code that a plain `bulkhead run` executes.
+"""Rewrites crates/bulkhead/start.ld, the list of the code that `bulkhead run` and `code` execute.
 
 The linker puts that code side by side, so the rest of the binary costs a start no page faults and
 no memory. A stale list only loses some of that. Run this on x86-64, as root, when bench/start.py
@@ -22,6 +22,8 @@ RUNS = [
     "run -- /bin/echo",
     "run --allow @pypi --name a --timeout 9s --memory 1G --env A=b --report report -- /bin/true",
     "run --policy policy.toml -- /bin/true",
+    "code -l javascript -c console.log(1)",
+    "code -l python -c print(1)",
 ]
 POLICY = 'version = 1\nprofile = "dev"\n[network]\nallow = ["a.test"]\n'
 TRACEME, PEEKTEXT, PEEKUSER, POKETEXT, POKEUSER, CONT, DETACH = 0, 1, 3, 4, 6, 7, 17
@@ -58,6 +60,13 @@ def plant(image: bytes, addresses: set[int]) -> tuple[bytes, dict[int, int]]:
     return bytes(planted), replaced
 
 
+def load_address(pid: int, program: Path) -> int | None:
+    """Where a process has the program. In a sandbox that has another path, but the same inode."""
+    rows = map(str.split, Path(f"/proc/{pid}/maps").read_text().splitlines())
+    own = (row[0] for row in rows if int(row[4]) == program.stat().st_ino)
+    return next((int(place.split("-")[0], 16) for place in own), None)
+
+
 def trace(program: Path, words: list[str], replaced: dict[int, int]) -> set[int]:
     first = os.fork()
     if first == 0:
@@ -65,8 +74,7 @@ def trace(program: Path, words: list[str], replaced: dict[int, int]) -> set[int]
         os.execv(program, [str(program), *words])
     os.waitpid(first, 0)
     ptrace(SETOPTIONS, first, 0, FOLLOW_FORK_VFORK_CLONE_EXEC)
-    maps = Path(f"/proc/{first}/maps").read_text().splitlines()
-    base = next(int(line.split("-")[0], 16) for line in maps if line.endswith(str(program)))
+    bases: dict[int, int | None] = {}
     ptrace(CONT, first, 0, 0)
     hit: set[int] = set()
     while True:
@@ -79,13 +87,16 @@ def trace(program: Path, words: list[str], replaced: dict[int, int]) -> set[int]
                 raise SystemExit(f"failed: bulkhead {' '.join(words)}")
             continue
         number, event = os.WSTOPSIG(status), status >> 16
-        if number == signal.SIGTRAP and not event:
+        if event == EVENT_EXEC or pid not in bases:
+            bases[pid] = load_address(pid, program)
+        base = bases[pid]
+        if base is not None and number == signal.SIGTRAP and not event:
             at = ptrace(PEEKUSER, pid, RIP, 0) - 1
             hit.add(at - base)
             ptrace(POKETEXT, pid, at, ptrace(PEEKTEXT, pid, at, 0) & ~0xFF | replaced[at - base])
             ptrace(POKEUSER, pid, RIP, at)
         passed = 0 if number in (signal.SIGTRAP, signal.SIGSTOP) else number
-        ptrace(DETACH if event == EVENT_EXEC else CONT, pid, 0, passed)
+        ptrace(DETACH if base is None else CONT, pid, 0, passed)
 
 
 def patterns(linker_map: Path, hit: set[int]) -> list[str]:
@@ -108,17 +119,19 @@ def patterns(linker_map: Path, hit: set[int]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--built", nargs=2, type=Path, metavar=("BINARY", "MAP"))
-    built = parser.parse_args().built
+    parser.add_argument("--home", type=Path, default=ROOT / "target/bench-home")
+    arguments = parser.parse_args()
+    os.environ["BULKHEAD_HOME"] = str(arguments.home.resolve())
     with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
         folder = Path(scratch)
-        binary, linker_map = [path.resolve() for path in built or build(folder)]
+        binary, linker_map = [path.resolve() for path in arguments.built or build(folder)]
         image, replaced = plant(binary.read_bytes(), functions(binary))
         (folder / "bulkhead").write_bytes(image)
         (folder / "bulkhead").chmod(0o755)
         subprocess.run(["git", "init", "-q", folder / "project"], check=True)
         os.chdir(folder / "project")
         Path("policy.toml").write_text(POLICY)
-        os.environ["BULKHEAD_HOME"] = str(folder / "state")
+        subprocess.run([binary, "setup", "wasm"], check=True)
         subprocess.run([binary, *RUNS[0].split()], check=True)
         # What only a later run needs goes after all that the first does.
         ordered: dict[str, None] = {}
@@ -126,7 +139,7 @@ def main() -> None:
             hit = trace(folder / "bulkhead", run.split(), replaced)
             ordered |= dict.fromkeys(patterns(linker_map, hit))
     (ROOT / "crates/bulkhead/start.ld").write_text(
-        "/* Written by scripts/order-start.py: the code that `bulkhead run` executes. */\n"
+        "/* Written by scripts/order-start.py: the code that `run` and `code` execute. */\n"
         "SECTIONS { .text.start : {\n" + "\n".join(ordered) + "\n} } INSERT AFTER .rodata;\n"
     )
 

@@ -49,7 +49,7 @@ function failed(thrown, inspect) {
   const error = { name: clip(name), message: clip(message), traceback: clip(traceback) };
   if (name === 'RangeError' || name === 'InternalError') {
     if (/call stack size|stack overflow/i.test(message)) return ended(139, 'stack_overflow', { error });
-    if (/out of memory|allocation failed|string too long|invalid string length/i.test(message)) {
+    if (/out of memory|allocation failed|string too long|invalid (string|array buffer) length/i.test(message)) {
       return ended(137, 'out_of_memory', { error });
     }
   }

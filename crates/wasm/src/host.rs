@@ -138,6 +138,7 @@ impl Machine {
             && matches!(verdict.exit.reason, Reason::Trap | Reason::OutOfMemory);
         if let Some(limit) = line.passed().or(starved.then_some(Reason::OutOfMemory)) {
             verdict.blame(limit);
+            verdict.notes.clear();
         }
         line.take_interrupt();
         verdict.fuel = Some(fuel - store.get_fuel().unwrap_or(0));

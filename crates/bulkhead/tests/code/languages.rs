@@ -163,6 +163,8 @@ fn runaway_code_ends_with_the_right_reason_and_the_next_call_works() {
     for (flags, code, reason) in [
         ("-l py --fuel 1e7", "while True: pass", "out_of_fuel"),
         ("-l js --fuel 1e7", "for (;;);", "out_of_fuel"),
+        ("-l js", "new ArrayBuffer(1e10)", "out_of_memory"),
+        ("-l js --memory 32M", "for (const all = [];;) all.push({})", "out_of_memory"),
         ("-l py", "bytearray(10**10)", "out_of_memory"),
         ("-l py --timeout 300ms", "import time; time.sleep(99)", "timeout"),
         ("-l js --timeout 300ms", "setInterval(() => {}, 9)", "timeout"),

@@ -79,6 +79,7 @@ fn common(target: Target, sandbox: &Sandbox<'_>) -> Vec<String> {
         (true, "Landlock, a user namespace and the host's toolchains"),
         (!plan.gpu.is_empty(), "the GPU"),
         (plan.workdir.is_some(), "the chosen working directory"),
+        (!plan.tools.is_empty(), "granted tools, so `bulkhead code` starts no sibling"),
         (
             !is_pod && mode == Some(WorkspaceMode::ReadWrite),
             "the protection of the workspace's git hooks and configuration",

@@ -18,7 +18,7 @@ use crate::wasm::{self, EngineLimits};
 use crate::worker::{self, Work};
 
 /// How long a worker gets to exit by itself, once it has given a fatal verdict or hung up.
-const PARTING: Duration = Duration::from_millis(500);
+const PARTING: Duration = Duration::from_secs(2);
 
 /// The tier for code whose caller names none. The `wasm` tier has no Bash, and uses no image.
 pub fn default_tier(language: Language, plan: &Plan, options: &Options) -> Tier {

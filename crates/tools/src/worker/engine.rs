@@ -95,9 +95,10 @@ pub fn run_program(enclosure: &Enclosure) -> u8 {
 fn start_program(enclosure: &Enclosure, compiled: &Compiled) -> Result<Verdict> {
     let mut grants = grants(enclosure)?;
     (grants.args, grants.stdin) = (env::args().skip(3).collect(), true);
-    if let Some((_, access)) = enclosure.workspace {
+    if let Some((workspace, access)) = enclosure.workspace.clone() {
         // Preview 1 has no working directory, and takes a folder named `.` for it.
-        let here = env::current_dir().step("find the working directory")?;
+        let here = env::current_dir().ok().filter(|it| it.starts_with(&workspace));
+        let here = here.unwrap_or(workspace);
         grants.cwd = Some(here.to_string_lossy().into());
         grants.folders.insert(0, Folder::new(here, ".", access));
     }
