@@ -67,9 +67,6 @@ impl Commission {
             io::Result::Ok(serde_json::from_slice::<Self>(&text)?)
         };
         let commission = read().step("read the supervisor's commission")?;
-        // The sibling inherits this, so the kernel kills it for memory before the agent.
-        fs::write("/proc/self/oom_score_adj", "1000")
-            .step("offer the sibling to the kernel first")?;
         bulkhead_jail::join_as_supervisor(&commission.cgroups)?;
         Ok(commission)
     }
@@ -81,6 +78,14 @@ impl Commission {
         (self.plan.network.allow, self.plan.network.deny) = (now.allow, now.deny);
         Ok(())
     }
+}
+
+/// For the helper: what `start` launches is killed for memory before the agent, and before us.
+pub fn as_first_victim<T>(start: impl FnOnce() -> T) -> Result<T> {
+    let (file, step) = ("/proc/self/oom_score_adj", "mark the sibling as the first to be killed");
+    let own = fs::read(file).and_then(|own| fs::write(file, "1000").map(|()| own)).step(step)?;
+    let started = start();
+    fs::write(file, own).map(|()| started).step(step)
 }
 
 /// The supervisor's end. Dropping it ends the siblings.

@@ -112,7 +112,7 @@ fn start_sibling(caller: &mut BufReader<&UnixStream>) -> Result<Context> {
     options.home = commission.home.clone().map(Home::at);
     let mut plan = narrow(&commission.plan, &ask, &options)?;
     (plan.name, plan.parent) = (Some(commission.name), Some(commission.parent));
-    Context::start(&plan, &ask.interpreter, &options)
+    nest::as_first_victim(|| Context::start(&plan, &ask.interpreter, &options))?
 }
 
 /// The sibling's plan. It is built up from nothing, so a new kind of grant is never inherited.
