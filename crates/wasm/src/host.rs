@@ -132,10 +132,10 @@ impl Machine {
             }
         });
         let mut verdict = ended.unwrap_or_else(|error| verdict_of(&error));
-        let failed = verdict.exit.code != 0 && verdict.exit.reason != Reason::Interrupted;
+        // With no room for an error, QuickJS throws `null`.
+        let speechless = verdict.error.as_ref().is_some_and(|error| error.message == "null");
         let starved = store.data().limiter.refused
-            && failed
-            && matches!(verdict.exit.reason, Reason::Trap | Reason::OutOfMemory);
+            && (speechless || matches!(verdict.exit.reason, Reason::Trap | Reason::OutOfMemory));
         if let Some(limit) = line.passed().or(starved.then_some(Reason::OutOfMemory)) {
             verdict.blame(limit);
             verdict.notes.clear();
