@@ -44,7 +44,7 @@ class Case:
 
 
 def binaries() -> list[str]:
-    command = "cargo test --locked -p bulkhead --no-run --message-format json-render-diagnostics"
+    command = "cargo test --locked --workspace --no-run --message-format json-render-diagnostics"
     command += "".join(f" --test {suite}" for suite in SUITES)
     built = subprocess.run(command.split(), cwd=ROOT, stdout=subprocess.PIPE, check=True)
     messages = [json.loads(line) for line in built.stdout.splitlines()]
@@ -72,7 +72,7 @@ def differences(known: list[str]) -> set[tuple[str, str]]:
         for name in names:
             tests = [test for test in known if test.rpartition("::")[2].startswith(name)]
             if len(tests) != 1:
-                sys.exit(f"docs/tiers.md names `{name}`, which starts {len(tests)} tests' names")
+                sys.exit(f"the docs name `{name}`, which starts {len(tests)} tests' names")
             found.update((tier, tests[0]) for tier in tiers)
     return found
 

@@ -152,6 +152,11 @@ impl Streams {
         Ok(())
     }
 
+    /// Whether some connection may still bring bytes from the other side.
+    pub fn expects_traffic(&self) -> bool {
+        self.all.values().any(|stream| stream.kind == Kind::Socket && stream.writing)
+    }
+
     pub fn sockets(&self) -> usize {
         self.all.values().filter(|stream| stream.kind == Kind::Socket).count()
     }

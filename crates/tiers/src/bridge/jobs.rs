@@ -17,6 +17,7 @@ use crate::wire::broken;
 
 /// How long the last output of a job that was killed may wait for a reader.
 const PATIENCE: Duration = Duration::from_secs(1);
+const LAST_TRAFFIC: Duration = Duration::from_secs(10);
 /// Only a terminal's foreground hears of a new size, so the bridge looks.
 const SIZE_CHECK: Duration = Duration::from_millis(100);
 const STOPS: [Signal; 4] = [Signal::STOP, Signal::TSTP, Signal::TTIN, Signal::TTOU];
@@ -28,6 +29,9 @@ struct Running {
     input: Option<StreamId>,
     outputs: Vec<StreamId>,
     terminal: Option<(StreamId, Size)>,
+    last: bool,
+    /// After the last job, how long what the guest has sent may take to reach the gateway.
+    traffic_until: Option<Instant>,
     told_of_start: bool,
     told_of_stop: bool,
     used: Option<Totals>,
@@ -84,7 +88,7 @@ impl Jobs {
                 streams.add(id, pipe, Kind::Sink)?;
             }
         }
-        self.all.insert(job.id, running);
+        self.all.insert(job.id, Running { last: job.last, ..running });
         wire.send(ToGuest::Start(job, ids, terminal));
         Ok(())
     }
@@ -133,7 +137,10 @@ impl Jobs {
             return Err(broken("a signal that does not exist"));
         }
         let at = (!matches!(ending, Ending::Exited(_))).then(|| Instant::now() + PATIENCE);
-        self.find(id).map(|job| job.ending = Some((ending, at)))
+        let job = self.find(id)?;
+        job.traffic_until = job.last.then(|| Instant::now() + LAST_TRAFFIC);
+        job.ending = Some((ending, at));
+        Ok(())
     }
 
     pub fn pass_sizes(&mut self, streams: &Streams, wire: &mut Wire) {
@@ -156,7 +163,10 @@ impl Jobs {
         let now = Instant::now();
         let is_over = |_: &u32, job: &mut Running| {
             let delivered = job.outputs.iter().all(|id| streams.delivered(*id));
-            job.ending.is_some_and(|(_, at)| delivered || at.is_some_and(|at| at <= now))
+            job.traffic_until =
+                job.traffic_until.filter(|at| now < *at && streams.expects_traffic());
+            let due = |(_, at): (_, Option<Instant>)| delivered || at.is_some_and(|at| at <= now);
+            job.traffic_until.is_none() && job.ending.is_some_and(due)
         };
         let over: Vec<_> = self.all.extract_if(.., is_over).collect();
         for (id, job) in over {
@@ -169,7 +179,7 @@ impl Jobs {
             self.last_end = Some(now);
         }
         let wait = |job: &Running| match job.ending {
-            Some((_, at)) => at.map(|at| at - now),
+            Some((_, at)) => job.traffic_until.or(at).map(|at| at - now),
             None => job.terminal.map(|_| SIZE_CHECK),
         };
         Ok(self.all.values().filter_map(wait).min())
