@@ -112,8 +112,9 @@ def files(rig: Rig) -> None:
         start, end = output(*before, "sh", "-c", FILES).split()
         return float(end) - float(start)
 
-    tiers = {name: on(rig, name, "--mount", str(archive)) for name in TIERS}
-    contenders = {name: partial(seconds, argv) for name, argv in ({"host": []} | tiers).items()}
+    tiers: dict[str, list[str]] = {"host": []}
+    tiers |= {name: on(rig, name, "--mount", str(archive)) for name in TIERS}
+    contenders = {name: partial(seconds, argv) for name, argv in tiers.items()}
     rig.compare("unpack, pack and remove 500 files, s", dict(contenders))
 
 
