@@ -86,8 +86,9 @@ pub fn tiers() -> Vec<Finding> {
     let tried =
         |tier: Tier, detail| Finding::of_trial(tier.name(), &trial(&plan(tier, None)), detail);
     let native = tried(Tier::Native, "the host's kernel, in namespaces");
+    let process = tried(Tier::Process, "weaker than native, and it needs no namespace");
     if native.state != Enforced {
-        return vec![native];
+        return vec![native, process];
     }
     let (name, options) = (Tier::Microvm.name(), Options::default());
     let emulated = tier::check(&plan(Tier::Microvm, Some(Accel::Tcg)), &options);
@@ -102,7 +103,7 @@ pub fn tiers() -> Vec<Finding> {
     with_firecracker.monitor = Hypervisor::Firecracker;
     let firecracker = tier::check(&with_firecracker, &options);
     let firecracker = Finding::of_trial("firecracker", &firecracker, "it is unverified");
-    vec![native, tried(Tier::Gvisor, "gVisor's kernel, by runsc"), microvm, firecracker]
+    vec![native, tried(Tier::Gvisor, "gVisor's kernel, by runsc"), microvm, firecracker, process]
 }
 
 fn trial(plan: &Plan) -> Result<()> {

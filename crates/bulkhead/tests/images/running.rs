@@ -37,6 +37,19 @@ fn the_images_settings_apply_by_dockers_rules() {
 }
 
 #[test]
+fn an_image_is_the_same_under_gvisor_and_in_a_microvm() {
+    let (shop, host) = (Shop::with(""), Host::new());
+    shop.import(&host, "app");
+    for tier in ["gvisor", "microvm"].map(|tier| host.prepare(tier)) {
+        let run = |words: &str| shop.sh(&host, &format!("$RUN {tier} --image app {words}"));
+        run(IS_APP).clean();
+        let script = "echo $GREETING $PWD $(id -u) $(cat /etc/os-release); ! echo x >/app/new";
+        let facts = run(&format!("--entrypoint sh -- -c '{script}'"));
+        assert_eq!(facts.ok(), "a b=c /app 1000 made-up", "{tier}");
+    }
+}
+
+#[test]
 fn the_root_is_the_images_read_only_with_every_layer_on() {
     let shop = Shop::with("");
     each_caller(|host| {

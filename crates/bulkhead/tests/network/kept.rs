@@ -47,7 +47,7 @@ fn a_restore_does_not_refill_a_budget() {
     lab.ask("snapshot a s").clean();
     assert_eq!(lab.sh("a", CALL).clean(), "hello");
     lab.ask("restore a s").clean();
-    assert_ne!(lab.sh("a", CALL).stdout, "hello");
+    assert_ne!(lab.sh("a", CALL).stdout, "hello\n");
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn changed_rules_and_a_visit_to_a_private_host_follow_the_files() {
     let mock = Mock::new();
     each_lab(|lab| {
         let flags = mock.and("--private a.test --allow b.test");
-        let reaches = |name: &str| lab.sh(name, "curl -s https://b.test/").stdout == "hello";
+        let reaches = |name: &str| lab.sh(name, "curl -s https://b.test/").stdout == "hello\n";
         lab.create("ruled", &flags);
         assert!(reaches("ruled"));
         lab.ask("rules ruled --deny b.test").ok();

@@ -38,6 +38,15 @@ fn it_runs_where_there_are_no_user_namespaces_and_is_never_chosen_unasked() {
             host.outside(&format!("unshare -Ur sh -c 'echo 0 >/proc/sys/user/max_user_namespaces; exec bulkhead {words} -- echo ran'"))
         };
         without("run").refused("user namespaces are switched off");
+        let doctor = host.outside(
+            "unshare -Ur sh -c 'echo 0 >/proc/sys/user/max_user_namespaces; bulkhead doctor --json'",
+        );
+        let tiers = &serde_json::from_str::<Value>(&doctor.stdout).unwrap()["tiers"];
+        assert_eq!(
+            [&tiers[0]["state"], &tiers[1]["state"]],
+            ["unavailable", "enforced"],
+            "{tiers}"
+        );
         assert_eq!(without(&format!("{RUN} --report ../report.json")).clean(), "ran");
         let report: Value = serde_json::from_str(&host.read("../report.json")).unwrap();
         assert_eq!(
