@@ -65,7 +65,7 @@ pub fn start(
     }
     command.args(words.split(' '));
     // A machine that resumes has its kernel in memory, but must have the same firmware around it.
-    let initrd = machine.resumes.then(|| File::open("/dev/null")).unwrap_or_else(kernel::initrd)?;
+    let initrd = if machine.resumes { File::open("/dev/null") } else { kernel::initrd() }?;
     command.args(["-kernel", &format!("{KERNEL}/{}", kernel::IMAGE)]);
     if machine.resumes {
         command.args(["-incoming", "defer"]);
