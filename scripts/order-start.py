@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Rewrites crates/bulkhead/start.ld, the list of the code that `bulkhead run` and `code` execute.
+"""Rewrites crates/bulkhead/start.ld, the list of the code that `run`, `exec` and `code` execute.
 
 The linker puts that code side by side, so the rest of the binary costs a start no page faults and
 no memory. A stale list only loses some of that. Run this on x86-64, as root, when bench/start.py
@@ -20,8 +20,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 RUNS = [
     "run -- /bin/echo",
+    "run -- /bin/sleep 2",
     "run --allow @pypi --name a --timeout 9s --memory 1G --env A=b --report report -- /bin/true",
     "run --policy policy.toml -- /bin/true",
+    "exec kept -- /bin/echo",
     "code -l javascript -c console.log(1)",
     "code -l python -c print(1)",
 ]
@@ -70,6 +72,10 @@ def load_address(pid: int, program: Path) -> int | None:
 def trace(program: Path, words: list[str], replaced: dict[int, int]) -> set[int]:
     first = os.fork()
     if first == 0:
+        # An agent's commands have a pipe for input, which stays open.
+        reader, writer = os.pipe()
+        os.dup2(reader, 0)
+        os.set_inheritable(writer, True)
         ptrace(TRACEME, 0, 0, 0)
         os.execv(program, [str(program), *words])
     os.waitpid(first, 0)
@@ -107,7 +113,9 @@ def patterns(linker_map: Path, hit: set[int]) -> list[str]:
     found = set()
     for address in hit:
         _, file, section = sections[bisect.bisect(sections, address, key=lambda it: it[0]) - 1]
-        if not file.endswith(")"):
+        if re.search(r"/\w*crt\w*\.o$", file):
+            found.add(f"*{Path(file).name}({section})")
+        elif not file.endswith(")"):
             section = re.sub(r"17h[0-9a-f]{16}E.*", "17h*", section)
             found.add(f"*({re.sub(r'Cs[0-9A-Za-z]+_|B[0-9A-Za-z]{1,2}_', '*_', section)})")
         else:
@@ -133,13 +141,15 @@ def main() -> None:
         Path("policy.toml").write_text(POLICY)
         subprocess.run([binary, "setup", "wasm"], check=True)
         subprocess.run([binary, *RUNS[0].split()], check=True)
+        subprocess.run([binary, "create", "--name", "kept", "--lifetime", "10m"], check=True)
         # What only a later run needs goes after all that the first does.
         ordered: dict[str, None] = {}
         for run in RUNS:
             hit = trace(folder / "bulkhead", run.split(), replaced)
             ordered |= dict.fromkeys(patterns(linker_map, hit))
+        subprocess.run([binary, "rm", "kept"], check=True)
     (ROOT / "crates/bulkhead/start.ld").write_text(
-        "/* Written by scripts/order-start.py: the code that `run` and `code` execute. */\n"
+        "/* Written by scripts/order-start.py: the code that `run`, `exec` and `code` execute. */\n"
         "SECTIONS { .text.start : {\n" + "\n".join(ordered) + "\n} } INSERT AFTER .rodata;\n"
     )
 
