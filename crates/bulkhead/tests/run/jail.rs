@@ -195,6 +195,7 @@ fn tracing_is_refused_with_a_hint_until_it_is_allowed() {
             host.run("", script).fails("--allow-tracing");
             host.run("--allow-tracing", script).ok();
         }
+        tier::needs_own_pid_1();
         host.run("--allow-tracing", "strace -p 1").fails("Operation not permitted");
     });
 }
