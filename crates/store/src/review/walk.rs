@@ -152,7 +152,15 @@ impl Walk<'_> {
             (None, _) => (None, host.is_none()),
             (state, None) => (theirs.clone(), state == host || is_folder(state) && is_folder(host)),
         };
-        if same(&new, &theirs)? || same(&new, &old)? {
+        if same(&new, &theirs)? {
+            if host_is_base || is_folder(host) {
+                return Ok(());
+            }
+            // Both sides have the same change, as after a killed apply. Later ones start from it.
+            let copy = place.host.zip(host).and_then(|(at, it)| keep(self.bases, at, &path, it));
+            return self.bases.set(&path, Base { state: host, late: false, copy });
+        }
+        if same(&new, &old)? {
             return Ok(());
         }
         // An apply that was killed may have removed the old kind, and not yet made the new one.
