@@ -141,6 +141,7 @@ impl Shell {
             root_caller: matches!(identity, Identity::Stranger(_)),
             landlock: landlock.is_some(),
             tracing: plan.tracing,
+            has_siblings: !plan.tools.is_empty() && plan.parent.is_none(),
             timeout: plan.limits.timeout,
         };
         send(&channel, &setup, &[])?;

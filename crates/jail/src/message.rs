@@ -18,6 +18,8 @@ pub(crate) struct Setup {
     /// The profile that commands start under.
     pub apparmor: Option<String>,
     pub tracing: bool,
+    /// Whether it can start siblings, which a lack of memory must kill before its own commands.
+    pub has_siblings: bool,
     pub timeout: Option<Duration>,
 }
 

@@ -100,13 +100,13 @@ fn a_sibling_has_at_most_the_agents_grants_and_no_handle_by_default() {
 fn a_sibling_counts_against_the_agents_limits() {
     assert!(geteuid().is_root(), "this needs a writable cgroup");
     let host = host();
-    // Each alone fits in the limit, and both together do not.
+    // Each alone fits in the limit, and both together do not. The agent is the larger.
     let agent = "import subprocess, sys\nheld = b'x' * (int(sys.argv[1]) << 20)\n\
                  print(subprocess.run(['bulkhead', 'code', '-l', 'py', '-c', 'len(b\"x\" * (120 << 20))']).returncode)";
     host.write("agent.py", agent);
     let flags = format!("{GRANT} --memory 220M");
     assert_eq!(host.run(&flags, "python3 agent.py 1").ok(), "125829120\n0");
-    let ran = host.run(&flags, "python3 agent.py 120");
+    let ran = host.run(&flags, "python3 agent.py 160");
     assert!(ran.ok() == "137" && ran.stderr.contains("memory limit"), "{ran:?}");
 
     let forks = "bulkhead code -l py --tier native -c 'import subprocess; print(len([subprocess.Popen([\"sleep\", \"9\"]) for _ in range(20)]))'";

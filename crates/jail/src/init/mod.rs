@@ -114,7 +114,7 @@ fn build(channel: &Channel) -> Result<Server<'_>> {
     channel
         .send(&Notice::Ready(roles), &borrow_all(&fds))
         .step("hand over the gateway's sockets")?;
-    Server::new(channel, sockets, calls, oom_score, deadline)
+    Ok(Server::new(channel, sockets, calls, oom_score, deadline)?.with_siblings(setup.has_siblings))
 }
 
 /// Waits until one of `fds` is readable or closed, and says which are. `None` is never ready.

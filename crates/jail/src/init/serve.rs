@@ -49,6 +49,7 @@ pub(super) struct Server<'a> {
     told_of_tracer: bool,
     children: signal::Listener,
     oom_score: Option<File>,
+    has_siblings: bool,
     deadline: Option<Instant>,
     jobs: Vec<Running>,
     guest: Option<Guest>,
@@ -72,6 +73,7 @@ impl<'a> Server<'a> {
             told_of_tracer,
             children,
             oom_score,
+            has_siblings: false,
             deadline,
             jobs,
             guest: None,
@@ -81,6 +83,10 @@ impl<'a> Server<'a> {
 
     pub fn with_guest(self, guest: Guest) -> Self {
         Self { guest: Some(guest), ..self }
+    }
+
+    pub fn with_siblings(self, has_siblings: bool) -> Self {
+        Self { has_siblings, ..self }
     }
 
     pub fn run(mut self) -> Result<()> {
@@ -187,7 +193,8 @@ impl<'a> Server<'a> {
         }
         let deadline = job.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         // Commands inherit the highest score, so that a lack of memory kills them before init.
-        self.set_oom_score(b"1000");
+        // Among equal scores the largest process goes, so an agent's must be below its siblings'.
+        self.set_oom_score(if self.has_siblings { b"100" } else { b"1000" });
         let started = if job.needs_leader() {
             start_leader(job, fds)
                 .map_err(|error| Ending::NotExecuted(error.raw_os_error().unwrap_or_default()))
