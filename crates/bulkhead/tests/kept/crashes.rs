@@ -103,18 +103,21 @@ fn a_killed_apply_leaves_whole_files_and_can_be_run_again() {
 fn what_a_killed_apply_had_written_is_no_conflict_for_later_work() {
     let host = Host::new();
     let lab = Lab(&host);
-    lab.outside("echo old | tee edited removed").clean();
+    lab.outside("echo old | tee edited removed flips").clean();
     lab.create("a", "--workspace-mode review");
     // While a process runs, an apply cannot empty the private layer.
     lab.sh("a -d", "sleep 300").clean();
-    let change = "echo first | tee edited added; rm removed";
+    let change = "echo first | tee edited added; rm removed flips; mkdir flips; echo x >flips/f";
     lab.sh("a", change).clean();
     lab.ask("diff a").ok();
     lab.outside(change).clean();
     lab.ask("apply a").ok();
-    lab.sh("a", "echo second | tee edited added removed").clean();
+    lab.sh("a", "echo second | tee edited added removed; rm -r flips; echo old >flips").clean();
     lab.ask("apply a").clean();
-    assert_eq!(lab.outside("echo $(cat edited added removed)").ok(), "second second second");
+    assert_eq!(
+        lab.outside("echo $(cat edited added removed flips)").ok(),
+        "second second second old"
+    );
 }
 
 #[test]

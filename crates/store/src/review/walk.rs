@@ -85,10 +85,19 @@ impl Walk<'_> {
         let inner = mine.folder(name).step_on("compare", path)?;
         let was_folder = |base: &Base| base.state.is_some_and(|it| it.kind == Kind::Folder);
         let new = self.bases.get(path).map_or(place.new, |base| !was_folder(base));
+        let was_file = new && self.bases.get(path).is_some_and(|base| base.state.is_some());
+        let before = self.changes.as_ref().map_or(0, Vec::len);
         self.folder(
             &inner,
             Place { path, host: host.as_ref(), replaced: place.replaced || inner.opaque, new },
-        )
+        )?;
+        // Both sides have made a file a folder, as after a killed apply. That is now the base.
+        let agree = |changes: &Vec<Change>| changes[before..].iter().all(|it| !it.conflict);
+        if was_file && host.is_some() && self.changes.as_ref().is_some_and(agree) {
+            let base = Base { state: theirs, ..Base::default() };
+            self.bases.set(path, base).step_on("compare", path)?;
+        }
+        Ok(())
     }
 
     /// Judges the entries of a host folder that the sandbox has removed. Returns whether the host
