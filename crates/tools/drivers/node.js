@@ -11,7 +11,17 @@ const hidden = (name, value) => Object.defineProperty(globalThis, name, { value,
 hidden('display', value => say({ display: succeeded(value, inspect).value ?? {} }));
 // Code that the inspector evaluates has no `import()` of its own.
 hidden('__import', (name, options) => import(name, options));
-for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking(true);
+// An interrupt can land inside a write, and Node's own stream would then wait for its end for ever.
+for (const stream of [process.stdout, process.stderr]) {
+  stream._handle?.setBlocking(true);
+  stream.write = (chunk, ...rest) => {
+    fs.writeFileSync(stream.fd, chunk, typeof rest[0] === 'string' ? rest[0] : 'utf8');
+    if (typeof rest.at(-1) === 'function') process.nextTick(rest.at(-1));
+    return true;
+  };
+}
+// Otherwise each line queues a callback, which a loop that never yields piles up.
+console._ignoreErrors = false;
 
 // Ends the cell that is running.
 let settle = null;
