@@ -51,7 +51,7 @@ pub fn describe(plan: &Plan) -> Value {
             "toolchains": plan.toolchains,
             "policies": paths(&plan.policy_files),
         },
-        "tools": plan.tools,
+        "tools": plan.offered.as_ref().unwrap_or(&plan.tools),
         "parent": plan.parent,
         "env": {"names": plan.env.keys().collect::<Vec<_>>()},
         "process": {"tracing": plan.tracing, "workdir": plan.workdir.as_ref().map(|it| it.to_string_lossy())},

@@ -53,7 +53,7 @@ pub fn text(resolved: &Resolved) -> String {
     });
     let fixed = fixed(resolved).into_iter().map(|(name, value)| format!("{name}={value}"));
     add("env", each(passed.chain(fixed)));
-    add("tools", each(plan.tools.iter().map(word)));
+    add("tools", each(plan.offered.iter().flatten().map(word)));
     add("gpu", each(&plan.gpu));
     add("tracing", each(plan.tracing.then_some("allowed")));
     add("allow", if network.allow.is_empty() { each(["no host"]) } else { each(&network.allow) });

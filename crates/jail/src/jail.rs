@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use bulkhead_plan::{Network, Plan, Tier, Tool};
+use bulkhead_plan::{Network, Plan, Tier};
 use bulkhead_sys::fork::Child;
 use bulkhead_sys::landlock::Abi;
 use bulkhead_sys::spawn::remove_folders_after;
@@ -91,7 +91,7 @@ impl Shell {
         // Init is born in its v2 cgroup. Those of v1 are made while it is already at work.
         let mut cgroups = Cgroups::new(&plan.limits);
         cgroups.make_v2()?;
-        if plan.tools.contains(&Tool::RunCode) {
+        if plan.nests() {
             cgroups.make_room()?;
         }
         let (channel, for_init) = Channel::pair().step("make a socket for init")?;
@@ -141,7 +141,7 @@ impl Shell {
             root_caller: matches!(identity, Identity::Stranger(_)),
             landlock: landlock.is_some(),
             tracing: plan.tracing,
-            has_siblings: !plan.tools.is_empty() && plan.parent.is_none(),
+            has_siblings: plan.nests() && plan.parent.is_none(),
             timeout: plan.limits.timeout,
         };
         send(&channel, &setup, &[])?;

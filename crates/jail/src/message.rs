@@ -149,6 +149,8 @@ pub enum Notice {
     Counted(u64, u64),
     /// Either way, the machine stands still until it is told to go on.
     MemorySaved(Result<(), String>),
+    /// A tracked job's process id inside. [`Notice::Started`] follows.
+    Pid(u32, u32),
 }
 
 /// How a job ended.

@@ -61,6 +61,9 @@ pub struct Plan {
     /// What the sandbox may ask its supervisor for.
     #[serde(default)]
     pub tools: BTreeSet<Tool>,
+    /// The tools that a server may use on it, if there is a list. See [`Plan::offers`].
+    #[serde(default)]
+    pub offered: Option<BTreeSet<Tool>>,
     /// Bulkhead's own files that a worker inside needs, shown read-only. No policy sets them.
     #[serde(default)]
     pub own: Vec<Mount>,
@@ -96,10 +99,31 @@ impl Plan {
             image: None,
             workdir: None,
             tools: BTreeSet::new(),
+            offered: None,
             own: Vec::new(),
             parent: None,
             gpu: Vec::new(),
         }
+    }
+
+    /// Whether its access list has `tool`. With no list, that is every tool that works within the
+    /// sandbox.
+    pub fn offers(&self, tool: Tool) -> bool {
+        match &self.offered {
+            Some(listed) => listed.contains(&tool),
+            None => tool != Tool::Subagents || self.tools.contains(&tool),
+        }
+    }
+
+    /// Adds `tool` to its access list, and lets the sandbox itself ask for one that works so.
+    pub fn grant_tool(&mut self, tool: Tool) {
+        self.offered.get_or_insert_default().insert(tool);
+        self.tools.extend(matches!(tool, Tool::RunCode | Tool::Subagents).then_some(tool));
+    }
+
+    /// Whether the sandbox has a socket to its supervisor.
+    pub fn nests(&self) -> bool {
+        !self.tools.is_empty()
     }
 }
 
@@ -134,13 +158,51 @@ impl Tier {
     }
 }
 
-/// Something that a sandbox may ask its supervisor for.
+/// Something that an agent may be granted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Tool {
-    /// `bulkhead code`, in a sibling sandbox.
+    /// Running code. From inside, that is `bulkhead code` in a sibling sandbox.
     RunCode,
+    /// Commands, terminals and ports.
+    Bash,
+    /// Viewing and editing text files.
+    TextEditor,
+    /// Listing and transferring files.
+    Files,
+    /// A browser.
+    Browser,
+    /// A desktop.
+    Computer,
+    /// Starting sandboxes of its own.
+    Subagents,
+}
+
+impl Tool {
+    /// Every tool.
+    pub const ALL: [Self; 7] = [
+        Self::RunCode,
+        Self::Bash,
+        Self::TextEditor,
+        Self::Files,
+        Self::Browser,
+        Self::Computer,
+        Self::Subagents,
+    ];
+
+    /// The name that `--tool` takes.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::RunCode => "run_code",
+            Self::Bash => "bash",
+            Self::TextEditor => "text_editor",
+            Self::Files => "files",
+            Self::Browser => "browser",
+            Self::Computer => "computer",
+            Self::Subagents => "subagents",
+        }
+    }
 }
 
 /// The sandbox that asked for a sibling.

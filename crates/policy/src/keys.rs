@@ -89,7 +89,15 @@ const ACCELS: &[(&str, Accel)] = &[("kvm", Accel::Kvm), ("tcg", Accel::Tcg)];
 const MONITORS: &[(&str, Hypervisor)] =
     &[("qemu", Hypervisor::Qemu), ("firecracker", Hypervisor::Firecracker)];
 
-const TOOLS: &[(&str, Tool)] = &[("run_code", Tool::RunCode)];
+const TOOLS: &[(&str, Tool)] = &[
+    ("run_code", Tool::RunCode),
+    ("bash", Tool::Bash),
+    ("text_editor", Tool::TextEditor),
+    ("files", Tool::Files),
+    ("browser", Tool::Browser),
+    ("computer", Tool::Computer),
+    ("subagents", Tool::Subagents),
+];
 
 const MODES: &[(&str, Option<WorkspaceMode>)] = &[
     ("rw", Some(WorkspaceMode::ReadWrite)),
@@ -281,7 +289,7 @@ pub(crate) static KEYS: &[Key] = &[
     ),
 
     Key::many("tools.allow", Kind::Choice(|| names(TOOLS)),
-        "Grant a tool: run_code lets `bulkhead code` inside start a sibling sandbox",
-        |d, s| words::choose(s.text()?, TOOLS).map(|tool| d.plan.tools.extend([tool])),
-    ).flag("tool", "TOOL"),
+        "Grant only the tools named; run_code also lets `bulkhead code` inside start a sibling",
+        |d, s| words::choose(s.text()?, TOOLS).map(|tool| d.plan.grant_tool(tool)),
+    ).never_empty().flag("tool", "TOOL"),
 ];

@@ -15,6 +15,7 @@
 //! # Ok::<(), bulkhead_policy::Error>(())
 //! ```
 
+pub mod ceiling;
 mod check;
 mod draft;
 mod encoding;

@@ -306,6 +306,11 @@ impl Dir {
         make(&spare).and_then(|()| rename()).inspect_err(|_| _ = self.remove(&spare))
     }
 
+    /// Gives the entry `name` the name `to` in `folder`, as `rename(2)` does.
+    pub fn rename(&self, name: &OsStr, folder: &Self, to: &OsStr) -> io::Result<()> {
+        Ok(self.rights.apply(|| fs::renameat(&self.fd, name, &folder.fd, to))?)
+    }
+
     /// Removes anything but a folder.
     pub fn remove(&self, name: impl AsRef<OsStr>) -> io::Result<()> {
         Ok(self.rights.apply(|| fs::unlinkat(&self.fd, name.as_ref(), AtFlags::empty()))?)

@@ -75,6 +75,39 @@ impl Root {
     pub fn folder(&self, path: &Path) -> io::Result<Dir> {
         self.open(path, OFlags::DIRECTORY, 0).map(|fd| Dir::new(fd.into(), self.rights))
     }
+
+    /// Opens a folder, which is made with its parents if need be.
+    pub fn make_folders(&self, path: &Path) -> io::Result<Dir> {
+        let path = self.absolute(path);
+        crate::tree::check_depth(&path)?;
+        match (self.folder(&path), path.parent().zip(path.file_name())) {
+            (Err(error), Some((parent, name))) if error.kind() == io::ErrorKind::NotFound => {
+                self.make_folders(parent)?.make_folder(name, 0o755)
+            }
+            (opened, _) => opened,
+        }
+    }
+
+    /// Removes a file, a link, or a folder with all that is in it.
+    pub fn remove_all(&self, path: &Path) -> io::Result<()> {
+        let path = self.absolute(path);
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        remove_from(&self.folder(parent)?, name, &path)
+    }
+}
+
+fn remove_from(parent: &Dir, name: &OsStr, path: &Path) -> io::Result<()> {
+    match parent.remove(name) {
+        Err(error) if error.kind() == io::ErrorKind::IsADirectory => {
+            crate::tree::check_depth(path)?;
+            let folder = parent.folder(name)?;
+            for (entry, _) in folder.list()? {
+                remove_from(&folder, &entry, &path.join(&entry))?;
+            }
+            parent.remove_folder(name)
+        }
+        removed => removed,
+    }
 }
 
 /// Its files would answer to our rights over the sandbox's processes, which are not theirs.

@@ -66,6 +66,7 @@ pub enum ToHost {
     Files,
     Frozen,
     Flow(Flow),
+    Pid(u32, u32),
 }
 
 /// About one stream, in either direction.

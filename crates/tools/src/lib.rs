@@ -29,6 +29,7 @@ mod worker;
 
 use std::process::ExitCode;
 
+use bulkhead_runtime::kept::dial;
 use bulkhead_runtime::nest;
 use bulkhead_sys::deferred::gate;
 pub use error::Error;
@@ -40,6 +41,7 @@ pub fn serve_if_asked() -> Option<ExitCode> {
         worker::ROLE => gate(worker::main),
         nest::ROLE => code::nested::main(),
         code::named::ROLE => code::named::main(),
+        dial::ROLE => dial::main(),
         _ => return None,
     })
 }

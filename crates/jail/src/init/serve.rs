@@ -265,6 +265,7 @@ impl<'a> Server<'a> {
             Ok(Notice::Failed(why)) => Err(Error::Init(why)),
             Ok(
                 notice @ (Notice::Started(_)
+                | Notice::Pid(..)
                 | Notice::Stopped(..)
                 | Notice::Used(..)
                 | Notice::Counted(..)

@@ -48,6 +48,7 @@ fn lead(init: &Channel) -> Result<()> {
     };
     drop(pipes);
     if job.tracked {
+        tell(Notice::Pid(job.id, pid.as_raw_pid() as u32))?;
         tell(Notice::Started(job.id))?;
     }
 

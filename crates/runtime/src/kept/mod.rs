@@ -21,12 +21,14 @@
 //! }
 //! ```
 
+pub mod dial;
 mod exec;
 mod foreground;
 mod hold;
 mod keeper;
 mod output;
 mod place;
+mod process;
 mod protocol;
 mod record;
 mod review;
@@ -44,7 +46,8 @@ pub(crate) use self::foreground::Foreground;
 pub(crate) use self::keeper::keep_if_asked;
 pub use self::output::Output;
 use self::place::{Place, Turn};
-pub use self::protocol::{JobInfo, Stats};
+pub use self::process::{Handle, Process, Streams, resize};
+pub use self::protocol::{HeldJob, JobInfo, Stats};
 use self::protocol::{Reply, Request};
 use self::record::Record;
 pub use self::record::State;
@@ -52,6 +55,7 @@ pub use self::review::{Applied, OnConflict, Pending};
 pub(crate) use self::traffic::Traffic;
 pub use self::transfer::Files;
 use crate::error::{Error, Result};
+use crate::rules::{Change, Rules};
 use crate::{Home, Launcher, Options, image};
 
 /// A long-lived sandbox. Any number of processes and threads may use one at once.
@@ -202,6 +206,19 @@ impl Kept {
     /// The output of its background commands.
     pub fn output(&self) -> Result<Output> {
         self.place.record().map(|_| Output::of(self.place.clone()))
+    }
+
+    /// Adds a record to its audit log: an object with a `kind`. It is started if need be.
+    pub fn note(&self, record: serde_json::Value) -> Result<()> {
+        self.keeper(&Request::Note(record)).map(drop)
+    }
+
+    /// Makes `changes` to its host rules in order, up to the first that fails. They last.
+    pub fn change_rules(&self, changes: &[Change]) -> Result<Rules> {
+        match self.keeper(&Request::Rules(changes.into()))?.1 {
+            Reply::Rules(rules) => Ok(rules),
+            _ => Err(protocol::unexpected()),
+        }
     }
 
     fn end(&self, turn: &Turn) -> Result<Vec<PathBuf>> {

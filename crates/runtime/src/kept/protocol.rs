@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::record::State;
 use crate::Command;
 use crate::error::{Error, Result, Step};
+use crate::rules::{Change, Rules};
 
 /// How long a keeper may take over a request to end, before it is taken for stuck.
 const QUIT_PATIENCE: Duration = Duration::from_secs(30);
@@ -70,6 +71,19 @@ pub enum Request {
     Release(String),
     /// Answered by [`Reply::Gone`].
     Quit,
+    /// As `Run`, but first answered by [`Reply::Launched`] if it starts. With a label, the outer
+    /// ends follow the job's descriptors, and the job outlasts its caller.
+    Launch(Launch, Job, Option<(String, Ends)>),
+    /// Answered by [`Reply::HeldJobs`].
+    ListHeld,
+    /// Makes a held job the caller's. Answered as `Launch` is.
+    Attach(u32),
+    /// For the caller's held job. It has no answer.
+    CloseInput,
+    /// A record for the audit log.
+    Note(serde_json::Value),
+    /// Answered by [`Reply::Rules`].
+    Rules(Vec<Change>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -105,6 +119,44 @@ pub enum Reply {
     },
     /// The host's files that were changed, and that the host may run by itself.
     Gone(Vec<OsString>),
+    /// With it, if `ends` is given: those.
+    Launched {
+        id: u32,
+        pid: u32,
+        ends: Option<Ends>,
+    },
+    HeldJobs(Vec<HeldJob>),
+    Rules(Rules),
+}
+
+/// The outer ends of a job's streams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ends {
+    Terminal,
+    Outputs,
+    InputAndOutputs,
+}
+
+impl Ends {
+    pub fn count(self) -> usize {
+        match self {
+            Self::Terminal => 1,
+            Self::Outputs => 2,
+            Self::InputAndOutputs => 3,
+        }
+    }
+}
+
+/// A command that was launched with a label.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HeldJob {
+    /// Its number.
+    pub id: u32,
+    /// Its process id inside.
+    pub pid: u32,
+    /// What it was launched with.
+    pub label: String,
 }
 
 /// A [`Command`] without its streams.

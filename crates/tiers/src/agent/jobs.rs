@@ -110,6 +110,9 @@ impl Jobs {
             Notice::Started(own) => {
                 known(own).into_iter().for_each(|id| wire.send(ToHost::Started(id)))
             }
+            Notice::Pid(own, pid) => {
+                known(own).into_iter().for_each(|id| wire.send(ToHost::Pid(id, pid)));
+            }
             Notice::Stopped(own, signal) => {
                 known(own).into_iter().for_each(|id| wire.send(ToHost::Stopped(id, signal)));
             }

@@ -32,6 +32,7 @@ struct Running {
     last: bool,
     /// After the last job, how long what the guest has sent may take to reach the gateway.
     traffic_until: Option<Instant>,
+    pid: Option<u32>,
     told_of_start: bool,
     told_of_stop: bool,
     used: Option<Totals>,
@@ -110,10 +111,16 @@ impl Jobs {
     }
 
     pub fn started(&mut self, id: u32, init: &Channel) -> io::Result<()> {
-        match std::mem::replace(&mut self.find(id)?.told_of_start, true) {
-            false => init.send(&Notice::Started(id), &[]),
-            true => Err(broken("a second start")),
+        let job = self.find(id)?;
+        if std::mem::replace(&mut job.told_of_start, true) {
+            return Err(broken("a second start"));
         }
+        job.pid.iter().try_for_each(|pid| init.send(&Notice::Pid(id, *pid), &[]))?;
+        init.send(&Notice::Started(id), &[])
+    }
+
+    pub fn has_pid(&mut self, id: u32, pid: u32) -> io::Result<()> {
+        self.find(id).map(|job| job.pid = Some(pid))
     }
 
     pub fn stopped(&mut self, id: u32, signal: i32, init: &Channel) -> io::Result<()> {

@@ -205,6 +205,7 @@ impl<'a> Bridge<'a> {
             }
             (ToHost::Failed(why), ..) => Err(io::Error::other(format!("the guest says: {why}"))),
             (ToHost::Started(id), ..) => jobs.started(id, init),
+            (ToHost::Pid(id, pid), ..) => jobs.has_pid(id, pid),
             (ToHost::Stopped(id, signal), ..) => jobs.stopped(id, signal, init),
             (ToHost::Used(id, totals), ..) => jobs.used(id, totals),
             (ToHost::Ended(id, ending), ..) => jobs.ended(id, ending),

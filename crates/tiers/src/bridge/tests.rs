@@ -118,12 +118,12 @@ proptest! {
         let messages = messages.iter().flat_map(|bytes| postcard::from_bytes(bytes).ok());
         let frames = messages.filter(|it| !dials(it)).flat_map(|it| frame(it, b"bytes"));
         let (_, told, _output) = hear(&frames.collect::<Vec<_>>());
-        prop_assert!(told.len() <= 5);
+        prop_assert!(told.len() <= 6);
         for notice in told {
             prop_assert!(matches!(
                 notice,
                 Notice::Ended(JOB, _) | Notice::Used(JOB, _) | Notice::Started(JOB)
-                    | Notice::Counted(..) | Notice::TracingRefused
+                    | Notice::Pid(JOB, _) | Notice::Counted(..) | Notice::TracingRefused
             ));
         }
     }

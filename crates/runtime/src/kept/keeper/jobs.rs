@@ -12,6 +12,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use serde_json::json;
 
 use super::Keeper;
+use super::held::{Held, Unclaimed};
 use crate::error::{Error, Result, Step};
 use crate::kept::output::Writer;
 use crate::kept::protocol::{JobInfo, Launch, Reply};
@@ -24,10 +25,14 @@ const MAX_ENDED: usize = 32;
 const SHOWN_CHARACTERS: usize = 200;
 
 pub struct Running {
-    info: JobInfo,
+    pub info: JobInfo,
+    pub pid: u32,
     begun: Begun,
     /// Who waits for its end, or for a background job's start.
-    caller: Option<u64>,
+    pub caller: Option<u64>,
+    /// Whether its caller waits for its start too.
+    pub launched: bool,
+    pub held: Option<Held>,
     used: Option<Totals>,
 }
 
@@ -35,6 +40,7 @@ pub struct Jobs {
     /// By their numbers in the present jail.
     pub running: BTreeMap<u32, Running>,
     ended: VecDeque<JobInfo>,
+    pub unclaimed: VecDeque<Unclaimed>,
     count: u32,
     pub pipes: Vec<OwnedFd>,
     output: Writer,
@@ -42,8 +48,8 @@ pub struct Jobs {
 
 impl Jobs {
     pub fn new(folder: &Path) -> Self {
-        let (running, ended, count, pipes) = Default::default();
-        Self { running, ended, count, pipes, output: Writer::new(folder) }
+        let (running, ended, unclaimed, count, pipes) = Default::default();
+        Self { running, ended, unclaimed, count, pipes, output: Writer::new(folder) }
     }
 
     pub fn list(&self) -> Vec<JobInfo> {
@@ -94,7 +100,7 @@ impl Keeper {
         caller: u64,
         launch: Launch,
         streams: Option<(Job, Vec<OwnedFd>)>,
-    ) -> Result<()> {
+    ) -> Result<&mut Running> {
         let (command, background) =
             (launch.command(self.record.plan.limits.timeout), streams.is_none());
         let (streams, fds) =
@@ -117,8 +123,9 @@ impl Keeper {
         let words = command.argv.iter().map(|word| word.to_string_lossy());
         let command = words.collect::<Vec<_>>().join(" ").chars().take(SHOWN_CHARACTERS).collect();
         let info = JobInfo { id: self.jobs.count, command, background, exit: None };
-        self.jobs.running.insert(number, Running { info, begun, caller: Some(caller), used: None });
-        Ok(())
+        let (pid, launched, held, used) = Default::default();
+        let job = Running { info, pid, begun, caller: Some(caller), launched, held, used };
+        Ok(self.jobs.running.entry(number).insert_entry(job).into_mut())
     }
 
     /// Acts on the job that `caller` is attached to.
@@ -146,7 +153,14 @@ impl Keeper {
                     self.reply(caller, &Reply::Terminal, &fds);
                 }
             }
+            (Notice::Pid(number, pid), _) => {
+                self.jobs.running.entry(number).and_modify(|job| job.pid = pid);
+            }
             (Notice::Started(number), _) => {
+                if let Some(job) = self.jobs.running.get(&number).filter(|job| job.launched) {
+                    let started = Reply::Launched { id: job.info.id, pid: job.pid, ends: None };
+                    job.caller.iter().for_each(|caller| self.reply(*caller, &started, &[]));
+                }
                 let job = self.jobs.running.get_mut(&number).filter(|job| job.info.background);
                 if let Some((id, caller)) =
                     job.and_then(|job| Some((job.info.id, job.caller.take()?)))
@@ -186,7 +200,7 @@ impl Keeper {
         else {
             return;
         };
-        let Running { mut info, begun, caller, used } = job;
+        let Running { mut info, pid, begun, caller, held, used, .. } = job;
         let wrote = used.is_none_or(|it| it.wrote_to_disk);
         self.wrote |= wrote;
         let Ok((exit, notes)) = sandbox.conclude(&begun, Ok(ending), wrote) else { return };
@@ -206,6 +220,9 @@ impl Keeper {
         if let Some(caller) = caller {
             report.denied = audit.denials.take();
             self.reply(caller, &Reply::Ended { ending, report: report.into(), wrote }, &[]);
+        } else if let Some(held) = held {
+            let end = Reply::Ended { ending, report: report.into(), wrote };
+            self.keep_unclaimed(Unclaimed { id: info.id, pid, held, end });
         }
         if info.background {
             self.jobs.drain(&[]);

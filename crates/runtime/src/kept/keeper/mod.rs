@@ -3,6 +3,7 @@
 //! It runs one loop on one thread. It never waits for the sandbox there, and for a caller only
 //! briefly, but for one that holds the sandbox still.
 
+mod held;
 mod jobs;
 mod memory;
 mod requests;
@@ -281,6 +282,11 @@ impl Keeper {
     fn attend_gateway(&mut self) -> Result<()> {
         let Some(sandbox) = &mut self.sandbox else { return Ok(()) };
         sandbox.init.attend()?;
+        self.save_rules()
+    }
+
+    fn save_rules(&mut self) -> Result<()> {
+        let Some(sandbox) = &mut self.sandbox else { return Ok(()) };
         let (now, planned) = (sandbox.change_rules(&[])?, &mut self.record.plan.network);
         if (&now.allow, &now.deny) != (&planned.allow, &planned.deny) {
             _ = self.place.save_rules(&now);

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use bulkhead_jail::Control;
 use rustix::fs::OFlags;
 
+use super::held::Held;
 use super::memory::DOES_NOT_FIT;
 use super::{Ending, Keeper};
 use crate::Sandbox;
@@ -22,7 +23,10 @@ impl Keeper {
     pub(super) fn serve(&mut self, caller: u64) {
         let Some(Ok((request, fds))) = self.callers.get(&caller).map(Peer::receive) else {
             self.callers.remove(&caller);
-            return self.control(caller, Control::Kill);
+            if !self.detach(caller) {
+                self.control(caller, Control::Kill);
+            }
+            return;
         };
         match self.obey(caller, request, fds) {
             Ok(Some((reply, fds))) => self.reply(caller, &reply, &fds),
@@ -36,7 +40,7 @@ impl Keeper {
         }
     }
 
-    fn obey(&mut self, caller: u64, request: Request, fds: Vec<OwnedFd>) -> Result<Answer> {
+    fn obey(&mut self, caller: u64, request: Request, mut fds: Vec<OwnedFd>) -> Result<Answer> {
         let reply = match request {
             Request::Prepare => {
                 self.awake()?;
@@ -50,9 +54,30 @@ impl Keeper {
                 return Ok(None);
             }
             Request::Run(launch, streams) => {
-                return self.start(caller, launch, Some((streams, fds))).map(|()| None);
+                return self.start(caller, launch, Some((streams, fds))).map(|_| None);
             }
-            Request::Spawn(launch) => return self.start(caller, launch, None).map(|()| None),
+            Request::Launch(launch, streams, held) => {
+                let held =
+                    held.map(|(label, ends)| Held::take(label, ends, &mut fds)).transpose()?;
+                let job = self.start(caller, launch, Some((streams, fds)))?;
+                (job.held, job.launched) = (held, true);
+                return Ok(None);
+            }
+            Request::ListHeld => Reply::HeldJobs(self.list_held()),
+            Request::Attach(id) => return self.attach(caller, id).map(|()| None),
+            Request::CloseInput => {
+                self.close_input(caller);
+                return Ok(None);
+            }
+            Request::Note(record) => {
+                self.carried.audit.iter().try_for_each(|audit| audit.require(&record))?;
+                Reply::Done
+            }
+            Request::Rules(changes) => {
+                let rules = self.sandbox.as_mut().ok_or_else(unexpected)?.change_rules(&changes);
+                self.save_rules().and(rules).map(Reply::Rules)?
+            }
+            Request::Spawn(launch) => return self.start(caller, launch, None).map(|_| None),
             Request::Control(control) => {
                 self.control(caller, control);
                 return Ok(None);

@@ -1,0 +1,1 @@
+//! Serves sandboxes over HTTP and MCP.
