@@ -33,7 +33,14 @@ pub fn binary(launcher: &Launcher) -> Result<PathBuf> {
 
 /// Adds that binary to a plan, at [`BINARY`].
 pub fn show_binary(plan: &mut Plan, launcher: &Launcher) -> Result<()> {
-    binary(launcher).map(|path| plan.own.push(Mount::new(path, BINARY, Access::ReadOnly)))
+    if !shows_binary(plan) {
+        plan.own.push(Mount::new(binary(launcher)?, BINARY, Access::ReadOnly));
+    }
+    Ok(())
+}
+
+pub(crate) fn shows_binary(plan: &Plan) -> bool {
+    plan.own.iter().any(|file| file.target.as_os_str() == BINARY)
 }
 
 /// Shows them, read-only whatever they ask for. They may be part of Bulkhead's state, so this

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::Path;
 
+use bulkhead_plan::Tool;
 use bulkhead_plan::text::Printable;
 
 /// A failure of Bulkhead's own, and not of the code. Its text is safe to print.
@@ -21,6 +22,15 @@ pub enum Error {
     /// The engine refused.
     #[error(transparent)]
     Engine(#[from] bulkhead_wasm::Error),
+    /// The tool of this name needs an entry that the sandbox's access list lacks.
+    #[error("the tool {0} is not granted; the policy needs `--tool {grant}`", grant = .1.name())]
+    NotGranted(&'static str, Tool),
+    /// No tool has this name.
+    #[error("there is no tool `{0}`")]
+    NoSuchTool(String),
+    /// The caller has cancelled the call.
+    #[error("the call was cancelled")]
+    Cancelled,
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;

@@ -23,6 +23,7 @@
 pub mod code;
 mod error;
 mod notes;
+pub mod toolbox;
 pub mod wasm;
 mod wire;
 mod worker;

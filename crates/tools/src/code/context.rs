@@ -10,6 +10,7 @@ use bulkhead_plan::code::Verdict;
 use bulkhead_plan::report::{Exit, Reason, Report};
 use bulkhead_plan::{Plan, Tier};
 use bulkhead_runtime::Options;
+use bulkhead_runtime::kept::Handle;
 use bulkhead_wasm::{GRACE, Limits};
 
 use super::local::Held;
@@ -35,6 +36,8 @@ pub struct Context {
     limits: Limits,
     ended: bool,
     exiting: bool,
+    /// A worker in a long-lived sandbox, which is killed when this is dropped.
+    pub(super) command: Option<Handle>,
 }
 
 enum FarEnd {
@@ -115,7 +118,16 @@ impl Context {
         let replies = BufReader::with_capacity(64 << 10, Timed { stream, deadline: None });
         let mut limits = Limits::default();
         limits.memory = None;
-        Ok(Self { about, line, replies, far_end, limits, ended: false, exiting: false })
+        Ok(Self {
+            about,
+            line,
+            replies,
+            far_end,
+            limits,
+            ended: false,
+            exiting: false,
+            command: None,
+        })
     }
 
     /// Its name, tier and language.
@@ -130,7 +142,7 @@ impl Context {
 
     /// Whether it still takes cells.
     pub fn is_alive(&self) -> bool {
-        !self.ended
+        !self.ended && self.command.as_ref().is_none_or(|it| matches!(it.try_wait(), Ok(None)))
     }
 
     /// For a program that exits when the context ends: see

@@ -1,6 +1,7 @@
 //! Runs Python, JavaScript and Bash, on any tier. Start at [`Context`].
 
 mod context;
+mod launched;
 mod local;
 pub mod named;
 pub mod nested;
