@@ -58,6 +58,10 @@ pub struct Plan {
     /// Where commands start, if not in the image's working directory or else the workspace.
     #[serde(default)]
     pub workdir: Option<PathBuf>,
+    /// Folders that are writable and stored, as the home is. In a new long-lived sandbox each
+    /// starts as a copy of what its image has there. `/home/user` among them is always the home.
+    #[serde(default)]
+    pub stored: Vec<PathBuf>,
     /// What the sandbox may ask its supervisor for.
     #[serde(default)]
     pub tools: BTreeSet<Tool>,
@@ -98,6 +102,7 @@ impl Plan {
             volumes: Vec::new(),
             image: None,
             workdir: None,
+            stored: Vec::new(),
             tools: BTreeSet::new(),
             offered: None,
             own: Vec::new(),

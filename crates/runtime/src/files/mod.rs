@@ -8,7 +8,7 @@ mod system;
 mod toolchains;
 mod view;
 
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 use std::{env, fs};
 
 use bulkhead_plan::{Plan, Tier};
@@ -17,7 +17,7 @@ pub use self::authorities::{SYSTEM_BUNDLES, read_authorities, trust};
 pub use self::grants::check_host_path;
 pub use self::toolchains::toolchain_variables;
 pub use self::view::View;
-use crate::error::Result;
+use crate::error::{Error, Result, shown};
 use crate::image::{Root, start_folder};
 use crate::{Home, git, own, paths};
 
@@ -46,6 +46,9 @@ pub fn survey(
     (view.image, view.kept) = (image, kept);
 
     let workspace = grants::add(&mut view, plan, callers_home)?;
+    for folder in &plan.stored {
+        view.store(&plain_folder(folder)?);
+    }
     let repository = workspace.as_ref().and_then(|it| git::share(&mut view, &it.path, it.access));
     let writable = view.writable().map(PathBuf::from).collect();
     // The engine needs only the certificate authorities, and those only to reach out.
@@ -73,6 +76,17 @@ pub fn survey(
     Ok(Survey { view, folder, writable, reviewed })
 }
 
-fn is_folder(path: &std::path::Path) -> bool {
+fn plain_folder(path: &Path) -> Result<PathBuf> {
+    let is_plain = path.components().skip(1).all(|it| matches!(it, Component::Normal(_)));
+    match path.is_absolute() && path.parent().is_some() && is_plain {
+        true => Ok(path.components().collect()),
+        false => Err(Error::Refused(format!(
+            "cannot store {}: write an absolute path beneath `/`, without `..`",
+            shown(path)
+        ))),
+    }
+}
+
+fn is_folder(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok_and(|found| found.is_dir())
 }

@@ -41,6 +41,8 @@ pub struct View {
     pub image: Option<Root>,
     /// Whether the home and the temporary folders are stored, and so outlast the sandbox.
     pub kept: bool,
+    /// Whether the home takes the place of what an image has there.
+    home_is_fixed: bool,
 }
 
 impl View {
@@ -59,6 +61,7 @@ impl View {
             caveats: Vec::new(),
             image: None,
             kept: false,
+            home_is_fixed: false,
         }
     }
 
@@ -106,6 +109,16 @@ impl View {
         }
     }
 
+    /// One of the plan's own stored folders. This comes before any use of the home.
+    pub fn store(&mut self, at: &Path) {
+        if at == Path::new(HOME) {
+            self.home_is_fixed = true;
+        } else {
+            let name = at.to_string_lossy().replace('%', "%25").replace('/', "%2f");
+            self.lasting(&format!("at{name}"), at, 0o755);
+        }
+    }
+
     /// Shows the workspace under a private layer. To the host it is read-only.
     pub fn review(&mut self, workspace: &Path) {
         self.show(Grant::new(workspace, Access::ReadOnly), workspace, true, Cover::Review);
@@ -144,7 +157,7 @@ impl View {
     /// The sandbox's home.
     pub fn home(&self) -> &'static Path {
         let crowded = self.holder(Path::new("/home")).is_some()
-            || self.image.as_ref().is_some_and(|image| image.has_home);
+            || self.image.as_ref().is_some_and(|image| image.has_home && !self.home_is_fixed);
         Path::new(if crowded { SPARE_HOME } else { HOME })
     }
 

@@ -80,7 +80,7 @@ impl Root {
     }
 
     /// The host's path of the folder that `path` leads to, unless that is empty.
-    pub(super) fn filled_folder(&self, path: &Path) -> Option<PathBuf> {
+    pub fn filled_folder(&self, path: &Path) -> Option<PathBuf> {
         Some(self.on_host(&self.real(path)?)).filter(|folder| is_filled(folder))
     }
 

@@ -104,6 +104,9 @@ impl Kept {
         let snapshot = from.map(|name| kept.place.store.snapshot(name, &mut pins)).transpose()?;
         let (finished, private) = snapshot.map(|it| (it.stacks, it.private)).unwrap_or_default();
         let notes = kept.begin(&record, finished, private, None)?;
+        if from.is_none() {
+            kept.fill(&record.plan, options).inspect_err(|_| _ = kept.remove(true))?;
+        }
         Ok((kept, notes))
     }
 

@@ -12,7 +12,7 @@ use super::Kept;
 use super::place::Turn;
 use super::protocol::{Reply, Request, unexpected};
 use crate::error::{Error, Result, Step};
-use crate::{files, paths};
+use crate::{Options, files, image, paths};
 
 /// A sandbox's files. No snapshot, restore or removal happens while this lives.
 #[derive(Debug)]
@@ -59,6 +59,18 @@ impl Kept {
             &|path| files.root.folder(path),
             &files.root.absolute(inside),
         )
+    }
+
+    /// Gives a new sandbox's stored folders what its image has in their places.
+    pub(super) fn fill(&self, plan: &Plan, options: &Options) -> Result<()> {
+        let image = if plan.stored.is_empty() { None } else { image::Root::of(plan, options)? };
+        for folder in &plan.stored {
+            if let Some(source) = image.as_ref().and_then(|image| image.filled_folder(folder)) {
+                let files = self.files(&format!("copy the image's {}", folder.display()))?;
+                transfer(&Dir::open, &source.join("."), &|path| files.root.folder(path), folder)?;
+            }
+        }
+        Ok(())
     }
 
     /// Copies a file or a folder of its own to the host, likewise.

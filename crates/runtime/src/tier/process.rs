@@ -51,6 +51,7 @@ pub fn check(plan: &Plan, options: &Options) -> Result<()> {
         (!plan.volumes.is_empty(), "--volume"),
         (!plan.network.publish.is_empty(), "--publish"),
         (plan.limits.tmpfs.is_some(), "--tmpfs-size"),
+        (!plan.stored.is_empty(), "stored folders"),
         (!plan.own.is_empty() || !plan.tools.is_empty(), "`bulkhead code`, or tools"),
         (moved, "a --mount at another path than its own"),
     ];
