@@ -45,11 +45,14 @@ function isScript(code) {
 }
 
 // The inspector's REPL mode allows `await`, and lets a later cell declare a name again.
-function run({ code, name, last }) {
+function run({ code, name, last, env }) {
   lastCell = last;
+  const outer = Object.keys(env).map(key => [key, process.env[key]]);
+  Object.assign(process.env, env);
   const own = (settle = verdict => {
     if (settle !== own) return;
     settle = null;
+    for (const [key, value] of outer) value === undefined ? delete process.env[key] : (process.env[key] = value);
     say({ done: verdict });
   });
   const fail = error => own(failed(error, inspect));

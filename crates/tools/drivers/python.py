@@ -59,7 +59,17 @@ if "MPLBACKEND" not in os.environ:
     os.environ["MPLBACKEND"] = f"module://{Backend.NAME}"
     os.putenv("MPLBACKEND", "Agg")  # A child process has no such module.
 signal.signal(signal.SIGINT, interrupt)
+preludes = {None}
 for line in requests:
     cell = json.loads(line)
+    if cell["prelude"] not in preludes:
+        preludes.add(cell["prelude"])
+        exec(compile(cell["prelude"], "bulkhead_prelude", "exec"), {})  # noqa: S102
+    outer = {name: os.environ[name] for name in cell["env"] if name in os.environ}
+    os.environ.update(cell["env"])
     sys.path_importer_cache.pop(os.getcwd(), None)
-    say({"done": notebook.run(cell["code"], cell["name"])})
+    verdict = notebook.run(cell["code"], cell["name"])
+    for name in cell["env"]:
+        os.environ.pop(name, None)
+    os.environ.update(outer)
+    say({"done": verdict})

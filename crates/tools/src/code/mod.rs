@@ -7,6 +7,7 @@ pub mod named;
 pub mod nested;
 mod relay;
 
+use std::collections::BTreeMap;
 use std::path::{Component, Path};
 use std::time::Duration;
 
@@ -66,6 +67,13 @@ pub struct Cell {
     /// Whether the context ends with it. It then runs as a script does, to the end of its timers
     /// and threads.
     pub last: bool,
+    /// Variables for this cell alone. The `wasm` tier takes none.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// Python that extends the driver, and runs once, before the first cell that has it. Other
+    /// languages and the `wasm` tier have no use for it.
+    #[serde(default)]
+    pub prelude: Option<String>,
 }
 
 impl Cell {
@@ -79,6 +87,8 @@ impl Cell {
             max_output: Some(4 << 20),
             fuel: None,
             last: false,
+            env: BTreeMap::new(),
+            prelude: None,
         }
     }
 
@@ -93,6 +103,19 @@ impl Cell {
             return refused(format!(
                 "the {} tier has no fuel; use --timeout, or --tier wasm",
                 tier.name()
+            ));
+        }
+        if !self.env.is_empty() && tier == Tier::Wasm {
+            return refused("the wasm tier takes variables only when its sandbox is made");
+        }
+        let is_name = |name: &str| {
+            name.starts_with(|first: char| !first.is_ascii_digit())
+                && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
+        };
+        if let Some((name, _)) = self.env.iter().find(|it| !is_name(it.0) || it.1.contains('\0')) {
+            return refused(format!(
+                "cannot set `{}`: a name has letters, digits and `_`, and a value has no NUL",
+                shown(name)
             ));
         }
         check_files(&self.files)

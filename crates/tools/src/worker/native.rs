@@ -125,9 +125,19 @@ impl Child {
             let script =
                 folder.path().join(name.trim_matches(['<', '>']).replace(['/', '\n', ' '], "-"));
             fs::write(&script, &cell.code)?;
-            script.to_string_lossy().into()
+            let mut script = script.to_string_lossy().into_owned();
+            if !cell.env.is_empty() {
+                let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+                let set = cell.env.iter().map(|(name, it)| format!("{name}={} ", quoted(it)));
+                let outer = format!("{}source {}", String::from_iter(set), quoted(&script));
+                script.push_str(".env");
+                fs::write(&script, outer)?;
+            }
+            script
         } else {
-            json!({"code": cell.code, "name": name, "last": cell.last}).to_string()
+            let Cell { code, last, env, prelude, .. } = cell;
+            json!({"code": code, "name": name, "last": last, "env": env, "prelude": prelude})
+                .to_string()
         };
         // An interpreter that has died is noticed by its status.
         _ = self.requests.as_ref().map(|mut pipe| pipe.write_all((request + "\n").as_bytes()));
