@@ -29,13 +29,14 @@ use bulkhead_sys::deferred::gate;
 
 pub use host::{Guest, Purpose, has_kvm};
 
-/// Call this first in `main`. In a copy of the program that was started as a bridge or an agent,
-/// it does that work and never returns.
+/// Call this first in `main`. In a copy of the program that was started as a bridge, an agent or
+/// a monitor's starter, it does that work and never returns.
 pub fn serve_if_asked() {
     let Some(name) = env::args_os().next() else { return };
     let outcome = match name.to_str() {
         Some(bulkhead_jail::monitor::BRIDGE) => gate(bridge::main),
         Some(agent::IN_GVISOR | agent::IN_MACHINE) => gate(agent::main),
+        Some(monitors::STARTER) => gate(monitors::become_runsc),
         _ => return,
     };
     process::exit(outcome.map_err(|error| eprintln!("{error}")).map_or(1, |()| 0));

@@ -67,15 +67,23 @@ fn the_monitor_is_in_the_jail() {
         let mut running = host.start(tier, "echo ready; read line");
         running.line();
         let monitor = ending::find(&running, &["qemu-system", "runsc"]);
-        let status = std::fs::read_to_string(format!("/proc/{monitor}/status")).unwrap();
-        for line in ["NoNewPrivs:\t1", "Seccomp:\t2", "CapPrm:\t0000000000000000"] {
-            assert!(status.contains(line), "{status}");
+        let bridge = ending::find(&running, &["bridge"]).to_string();
+        let says = |pid: &str, line: &str| {
+            std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains(line)
+        };
+        let (monitor, powerless) = (monitor.to_string(), "CapPrm:\t0000000000000000");
+        for pid in [&bridge, &monitor] {
+            assert!(says(pid, "NoNewPrivs:\t1") && says(pid, "Seccomp:\t2"));
         }
         let namespace =
             |pid: &str, kind| std::fs::read_link(format!("/proc/{pid}/ns/{kind}")).unwrap();
         for kind in ["user", "pid", "mnt", "net"] {
-            assert_ne!(namespace(&monitor.to_string(), kind), namespace("self", kind));
+            assert_ne!(namespace(&monitor, kind), namespace("self", kind));
         }
+        // runsc's capabilities are over a user namespace of its own, beneath the jail's.
+        let nested = namespace(&monitor, "user") != namespace(&bridge, "user");
+        assert_eq!(nested, tier.contains("gvisor"));
+        assert!(says(&bridge, powerless) && (nested || says(&monitor, powerless)));
         let sees = |path: &std::path::Path| {
             std::fs::exists(format!("/proc/{monitor}/root/guest{}", path.display())).unwrap()
         };

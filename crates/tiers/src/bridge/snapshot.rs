@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use bulkhead_jail::Notice;
 use bulkhead_jail::monitor::Request;
 use rustix::event::PollFlags;
-use rustix::fs::{SeekFrom as Sparse, seek};
+use rustix::fs::{FallocateFlags, SeekFrom as Sparse, fallocate, seek};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -122,6 +122,27 @@ fn each_page(memory: &File, mut visit: impl FnMut(u64, &[u8]) -> io::Result<()>)
     }
 }
 
+/// Drops the pages that held the initrd, which the kernel filled with one byte as it freed them. Only
+/// for a machine in which no command has run: nothing else there has so long a run of that byte.
+fn forget_initrd(memory: &File) -> io::Result<()> {
+    const RUN: usize = 4 << 20;
+    let (freed, mut run) = (vec![0xcc; RUN], vec![0; RUN]);
+    for at in (0..memory.metadata()?.len()).step_by(RUN) {
+        let mut holds = |length| {
+            memory.read_exact_at(&mut run[..length], at).map(|()| run[..length] == freed[..length])
+        };
+        if holds(PAGE)? && holds(RUN)? {
+            fallocate(
+                memory,
+                FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+                at,
+                RUN as u64,
+            )?;
+        }
+    }
+    Ok(())
+}
+
 impl Bridge<'_> {
     /// Stops the machine, and saves it as often as init asks. Returns the request that ends that.
     pub(super) fn save(&mut self, mut out: Option<OwnedFd>) -> io::Result<(Request, Vec<OwnedFd>)> {
@@ -136,6 +157,9 @@ impl Bridge<'_> {
         // no frame is half-way along the wire.
         self.freeze().and_then(|()| self.freeze()).step("freeze the guest")?;
         let devices = machine.stop().step("stop the guest")?;
+        if self.files.is_none() {
+            forget_initrd(machine.memory())?;
+        }
         loop {
             let saved = out.map_or(Ok(()), |out| {
                 let files = self.files.as_ref().map(Files::save).transpose()?;

@@ -6,14 +6,15 @@ mod qemu;
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use rustix::io::{FdFlags, fcntl_setfd, ioctl_fionbio};
+use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd, ioctl_fionbio};
 use serde::{Deserialize, Serialize};
 
+pub use self::gvisor::{STARTER, become_runsc};
 pub use self::qemu::Running;
 use crate::bridge::{Snapshot, Wire};
 use crate::waits::Waits;
@@ -21,6 +22,11 @@ use crate::waits::Waits;
 /// Where the monitor's root has the guest's kernel and its modules.
 pub const KERNEL: &str = "/kernel";
 const LOG_BYTES: usize = 8192;
+/// The kernel's start-up work for tracing and BPF, which the filter keeps from a command, and a
+/// self-test. Each of the first six would parse all the kernel's type records.
+const SKIPPED: &str = "cubictcp_register,bpf_tcp_ca_kfunc_init,bpf_prog_test_run_init,kfunc_init,\
+    bpf_key_sig_kfuncs_init,bpf_rstat_kfunc_init,trace_eval_init,tracer_init_tracefs,\
+    init_blk_tracer,init_kprobe_trace,crypto_kdf108_init";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Monitor {
@@ -66,16 +72,18 @@ impl Monitor {
         output: PipeWriter,
         snapshot: Option<&mut Snapshot>,
     ) -> io::Result<(Wire, Option<Running>)> {
-        let command = || {
-            let mut command = Command::new(self.program());
+        let command = |program: &Path| {
+            let mut command = Command::new(program);
             command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
             Ok(command)
         };
         match self {
-            Self::Gvisor { kvm, .. } => gvisor::start(command, *kvm).map(|wire| (wire, None)),
-            Self::Qemu(machine) => qemu::start(command()?, machine, snapshot),
+            Self::Gvisor { program, kvm } => {
+                gvisor::start(command, program, *kvm).map(|wire| (wire, None))
+            }
+            Self::Qemu(machine) => qemu::start(command(&machine.program)?, machine, snapshot),
             Self::Firecracker(machine) => {
-                firecracker::start(command()?, machine).map(|it| (it, None))
+                firecracker::start(command(&machine.program)?, machine).map(|it| (it, None))
             }
         }
     }
@@ -86,8 +94,15 @@ fn boot_arguments(own: &str, wire: &str) -> String {
     let agent = crate::agent::IN_MACHINE;
     format!(
         "console=ttyS0 quiet loglevel=3 panic=-1 pci=off cryptomgr.notests swiotlb=noforce \
-         i8042.noaux i8042.nomux i8042.dumbkbd {own} rdinit={agent} -- {wire}"
+         i8042.noaux i8042.nomux i8042.dumbkbd initcall_blacklist={SKIPPED} {own} \
+         rdinit={agent} -- {wire}"
     )
+}
+
+/// Opens a high descriptor. Once a process has threads, each widening of its table waits for an RCU
+/// grace period, which takes 10 ms or more.
+pub fn widen_descriptor_table() -> Option<OwnedFd> {
+    fcntl_dupfd_cloexec(File::open("/dev/null").ok()?, 1023).ok()
 }
 
 /// Leaves `fd` open in the monitor, under the number that this returns.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::{Value, json};
 
-use super::{KERNEL, Machine, boot_arguments, hand_down, path_of};
+use super::{KERNEL, Machine, boot_arguments, hand_down, path_of, widen_descriptor_table};
 use crate::bridge::{Snapshot, Wire, serve_virtiofs};
 use crate::waits::Waits;
 use crate::{Step, kernel};
@@ -57,6 +57,7 @@ pub fn start(
         false => " -accel tcg,tb-size=128 -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand",
     };
     if machine.virtiofs {
+        widen_descriptor_table();
         serve_virtiofs(FILES_SOCKET).step("start the file server")?;
         words += &format!(
             " -chardev socket,id=files,path={FILES_SOCKET} \
@@ -70,7 +71,11 @@ pub fn start(
     if machine.resumes {
         command.args(["-incoming", "defer"]);
     } else {
-        let own = if machine.kvm { String::new() } else { emulated() };
+        let mut own = if machine.kvm { String::new() } else { emulated() };
+        if machine.virtiofs {
+            // To free it, the kernel overwrites it. Only a machine that is saved gains by that.
+            own += " retain_initrd";
+        }
         command.args(["-initrd", &path_of(&initrd)?]);
         command.args(["-append", &boot_arguments(&format!("reboot=t {own}"), "serial")]);
     }
