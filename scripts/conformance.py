@@ -17,7 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SUITES = ["run", "network", "kept"]
+# Each suite, and how the names of its tests that follow the chosen tier start.
+SUITES = {"run": "", "network": "", "kept": "", "code": "conformance::"}
 HERE = ["process", "gvisor", "gvisor-2024", "microvm", "microvm-warm"]
 WITH_KVM = ["microvm-kvm", "firecracker"]
 # The page's rows for one tier also hold for these.
@@ -59,7 +60,8 @@ def binaries() -> list[str]:
 
 def tests_of(binary: str) -> list[str]:
     listed = subprocess.run([binary, "--list"], capture_output=True, text=True, check=True)
-    return re.findall(r"^(\S+): test$", listed.stdout, re.MULTILINE)
+    start = SUITES[Path(binary).name.partition("-")[0]]
+    return re.findall(rf"^({start}\S+): test$", listed.stdout, re.MULTILINE)
 
 
 def differences(known: list[str]) -> set[tuple[str, str]]:
@@ -103,6 +105,9 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="only a few tests of each kind")
     parser.add_argument("--only", nargs="+", metavar="WORD", help="tests with one of these words")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument(
+        "--resume", type=Path, metavar="FILE", help="skip what it lists, and add what goes right"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.tiers) - {*HERE, *WITH_KVM}:
         parser.error(f"no such tier: {', '.join(sorted(unknown))}")
@@ -117,12 +122,15 @@ def main() -> int:
         for binary, test in tests
         if any(word in test for word in wanted)
         and not any(word in test for word in NOT_OF_A_TIER.split())
-        # That tier refuses long-lived sandboxes.
-        and not (tier == "process" and ("/kept-" in binary or test.startswith("kept::")))
+        # That tier refuses long-lived sandboxes and `code`.
+        and not (tier == "process" and re.search(r"/(kept|code)-\w+ | kept::", f"{binary} {test}"))
     ]
+    done = arguments.resume or Path(os.devnull)
+    earlier = done.read_text().splitlines() if done.exists() else []
+    due = [case for case in cases if f"{case.tier} {case.test}" not in earlier]
     wrong = 0
-    with ThreadPoolExecutor(arguments.jobs) as pool:
-        for case, (passed, output, seconds) in zip(cases, pool.map(run, cases), strict=True):
+    with ThreadPoolExecutor(arguments.jobs) as pool, done.open("a") as record:
+        for case, (passed, output, seconds) in zip(due, pool.map(run, due), strict=True):
             differs = (ALIKE.get(case.tier, case.tier), case.test) in differing
             verdict = {
                 (True, False): "ok",
@@ -131,6 +139,8 @@ def main() -> int:
                 (False, False): f"FAILED\n{output[-4000:]}",
             }[passed, differs]
             wrong += passed == differs
+            if passed != differs:
+                print(case.tier, case.test, file=record, flush=True)
             print(f"{case.tier} {case.test} ({seconds:.0f} s) ... {verdict}", flush=True)
     print(f"conformance: {len(cases) - wrong} passed, {wrong} failed")
     return int(wrong > 0 or not cases)

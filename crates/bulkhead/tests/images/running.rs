@@ -129,20 +129,16 @@ fn an_image_of_one_static_program_runs() {
 }
 
 #[test]
-fn the_other_tiers_run_an_image_too() {
-    let shop = Shop::with("");
-    for tier in ["gvisor", "microvm"] {
-        let host = Host::new();
-        let (flags, app) = (host.prepare(tier), shop.import(&host, "app"));
-        let run = |words: &str| {
-            shop.sh(&host, &format!("bulkhead run --cpus none {flags} --image {app} {words}"))
-        };
-        let script = "cat b /etc/os-release; whoami; tool; ! touch new 2>&1";
-        let shown = run(&format!("--entrypoint sh -- -ec '{script}'"));
-        assert_eq!(
-            shown.ok(),
-            "one\nmade-up\nuser\ntool\ntouch: new: Read-only file system",
-            "{tier}"
-        );
+fn code_runs_in_an_image_on_each_tier() {
+    let bash = "cp --parents -L /bin/bash $(ldd /bin/bash | grep -o \"/[^ ]*\") .";
+    let (shop, host) = (Shop::with(&format!("edit app bash '{bash}'")), Host::new());
+    shop.import(&host, "bash");
+    host.write("given", "input\n");
+    for tier in ["--tier native".into(), host.prepare("gvisor"), host.prepare("microvm-warm")] {
+        let code = "cat /etc/os-release; tool; cat given | tee made";
+        let flags = format!("{tier} --image bash --cpus none --timeout 5m -i given --out out");
+        let script =
+            format!("bulkhead code -l bash {flags} -c '{code}' && cat out/made && rm -r out");
+        assert_eq!(shop.sh(&host, &script).clean(), "made-up\ntool\ninput\ninput", "{tier}");
     }
 }

@@ -84,7 +84,8 @@ fn limits_are_hidden_unless_revealed_and_never_writable() {
     let read = "cat /sys/fs/cgroup/memory.max 2>/dev/null || cat /sys/fs/cgroup/memory/memory.limit_in_bytes";
     host.run("--memory 64M", read).fails("No such file");
     assert_eq!(host.run("--memory 64M --profile dev", read).clean(), (64 << 20).to_string());
-    let writable = "find /sys/fs/cgroup -type f -writable; cut -d: -f3 /proc/self/cgroup | sort -u";
+    let writable =
+        "find /sys/fs/cgroup -type f -writable; (echo /; cut -d: -f3 /proc/self/cgroup) | sort -u";
     assert_eq!(host.run("--profile dev", writable).clean(), "/");
 }
 

@@ -1,11 +1,13 @@
 //! Whichever part is killed, nothing is left behind.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{Host, Running, cgroups_of, descendants, eventually};
+use crate::support::{Host, Running, SYSTEM_PATH, cgroups_of, descendants, eventually};
 
 /// The first process beneath a run whose command line has one of these words.
 pub fn find(running: &Running, words: &[&str]) -> u32 {
@@ -61,6 +63,32 @@ fn a_kill_of_any_part_of_gvisor_leaves_nothing() {
 #[test]
 fn a_kill_of_any_part_of_a_machine_leaves_nothing() {
     kill_each("microvm", &["Bulkhead", "bridge", "qemu-system"]);
+}
+
+/// QEMU with a second control socket in the workspace, and a kernel that panics at an NMI.
+const FRAIL_QEMU: &str = r#"#!/bin/bash
+exec /usr/bin/qemu-system-x86_64 "${@/quiet/quiet sysctl.kernel.panic_on_unrecovered_nmi=1}" \
+    -qmp unix:/guestPROJECT/control,server=on,wait=off"#;
+
+#[test]
+fn a_panic_of_the_guests_kernel_is_named_and_leaves_nothing() {
+    let host = Host::new();
+    let qemu = FRAIL_QEMU.replace("PROJECT", host.project.to_str().unwrap());
+    let qemu = host.write("../monitor/qemu-system-x86_64", qemu);
+    let mut command = host.sandboxed(&host.prepare("microvm"), "sleep 300 & echo ready; read line");
+    command.env("PATH", format!("{}:{SYSTEM_PATH}", qemu.parent().unwrap().display()));
+    let mut running = Running::of(command.stderr(Stdio::piped()));
+    assert_eq!(running.line(), "ready");
+    let (supervisor, processes) = (running.child.id(), descendants(running.child.id()));
+
+    let mut control = UnixStream::connect(host.path("control")).unwrap();
+    fs::remove_file(host.path("control")).unwrap();
+    control.write_all(br#"{"execute": "qmp_capabilities"} {"execute": "inject-nmi"}"#).unwrap();
+    assert_eq!(running.wait(), Some(125));
+    let mut said = String::new();
+    running.child.stderr.take().unwrap().read_to_string(&mut said).unwrap();
+    assert!(said.contains("Kernel panic"), "{said}");
+    assert_nothing_is_left(&host, supervisor, &processes);
 }
 
 #[test]
