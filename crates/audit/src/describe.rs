@@ -53,6 +53,12 @@ pub fn describe(plan: &Plan) -> Value {
         },
         "tools": plan.offered.as_ref().unwrap_or(&plan.tools),
         "parent": plan.parent,
+        "browser": {
+            "engine": plan.browser.engine,
+            "path": plan.browser.program.as_ref().map(|it| it.to_string_lossy()),
+            "identity": plan.browser.identity,
+            "download_bytes": plan.browser.download_bytes,
+        },
         "env": {"names": plan.env.keys().collect::<Vec<_>>()},
         "process": {"tracing": plan.tracing, "workdir": plan.workdir.as_ref().map(|it| it.to_string_lossy())},
         "network": {

@@ -54,6 +54,10 @@ pub fn text(resolved: &Resolved) -> String {
     let fixed = fixed(resolved).into_iter().map(|(name, value)| format!("{name}={value}"));
     add("env", each(passed.chain(fixed)));
     add("tools", each(plan.offered.iter().flatten().map(word)));
+    let browser = Some(&plan.browser).filter(|it| **it != Default::default());
+    add("browser", each(browser.map(|it| it.engine.name())));
+    add("", each(plan.browser.program.iter().map(|path| format!("from {}", path.display()))));
+    add("", each(plan.browser.identity.iter().map(|name| format!("as {name}"))));
     add("gpu", each(&plan.gpu));
     add("tracing", each(plan.tracing.then_some("allowed")));
     add("allow", if network.allow.is_empty() { each(["no host"]) } else { each(&network.allow) });

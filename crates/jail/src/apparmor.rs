@@ -42,7 +42,11 @@ impl Profile {
             Cover::Grant(grant) => grant.access == Access::ReadWrite || is_socket(&grant.source),
             other => matches!(
                 other,
-                Cover::Scratch(_) | Cover::Cache(_) | Cover::Own(..) | Cover::Review(_)
+                Cover::Scratch(_)
+                    | Cover::Capped(_)
+                    | Cover::Cache(_)
+                    | Cover::Own(..)
+                    | Cover::Review(_)
             ),
         });
         let rules =

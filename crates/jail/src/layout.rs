@@ -117,6 +117,8 @@ pub enum Node {
 pub enum Cover {
     /// An empty, writable folder with this mode.
     Scratch(u32),
+    /// An empty, writable folder with a tmpfs of its own, of this size.
+    Capped(u64),
     /// Something of the host's.
     Grant(Grant),
     /// A read-only grant under a private writable layer.

@@ -3,6 +3,7 @@
 //! A [`Plan`] says what a sandbox is granted. The policy crate makes one, a tier enforces it or
 //! refuses it, and a [`Report`] says what happened.
 
+pub mod browser;
 pub mod code;
 pub mod endpoint;
 pub mod event;

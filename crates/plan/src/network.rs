@@ -33,6 +33,9 @@ pub struct Network {
     pub secrets: Vec<Secret>,
     /// Whether every name is inspected on ports 80 and 443, and not only those that need it.
     pub inspect_all: bool,
+    /// Whether `inspect_all` also covers addresses and the other ports. No policy sets it.
+    #[serde(default)]
+    pub inspect_every_port: bool,
     /// Whether the proxy in the caller's environment is passed over.
     pub ignore_proxy: bool,
     /// Destinations whose data must stay in. Without a port, every port.
@@ -63,7 +66,8 @@ impl Network {
 
     /// Whether the gateway opens the TLS to a destination.
     pub fn inspects(&self, host: &Host, port: u16) -> bool {
-        (self.inspect_all && matches!((host, port), (Host::Name(_), 80 | 443)))
+        let is_web = matches!((host, port), (Host::Name(_), 80 | 443));
+        (self.inspect_all && (self.inspect_every_port || is_web))
             || self.rules_for(host, port).next().is_some()
             || self.secrets_for(host, port).next().is_some()
     }

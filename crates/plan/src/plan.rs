@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::browser::Browser;
 use crate::{Accel, Hypervisor, Layer, Limits, Network};
 
 /// What one sandbox is granted. Paths are absolute; a tier checks them against the host.
@@ -74,6 +75,9 @@ pub struct Plan {
     /// The sandbox that asked for this one.
     #[serde(default)]
     pub parent: Option<Parent>,
+    /// Its browser, if it runs one.
+    #[serde(default)]
+    pub browser: Browser,
     /// The GPUs that it is granted: `all`, or their numbers or CDI names.
     #[serde(default)]
     pub gpu: Vec<String>,
@@ -107,6 +111,7 @@ impl Plan {
             offered: None,
             own: Vec::new(),
             parent: None,
+            browser: Browser::default(),
             gpu: Vec::new(),
         }
     }

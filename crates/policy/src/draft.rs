@@ -245,9 +245,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn name(&mut self, name: &str) -> Result<(), String> {
-        check_name(name).map_err(|rule| format!("{} {rule}", quote(name)))?;
-        self.plan.name = Some(name.to_owned());
-        Ok(())
+        checked_name(name).map(|name| self.plan.name = Some(name))
     }
 
     pub fn volume(&mut self, text: &str) -> Result<(), String> {
@@ -327,6 +325,10 @@ impl<'a> Draft<'a> {
             _ => setting.label(),
         }
     }
+}
+
+pub(crate) fn checked_name(name: &str) -> Result<String, String> {
+    check_name(name).map(|()| name.to_owned()).map_err(|rule| format!("{} {rule}", quote(name)))
 }
 
 fn values<T>(given: Vec<Given<'_, T>>) -> impl Iterator<Item = T> {

@@ -1,8 +1,9 @@
 //! Every key and flag, in the one table that the parser, the command line and the schema read.
 
+use bulkhead_plan::browser::Engine;
 use bulkhead_plan::{Accel, Hypervisor, Layer, Profile, Tier, Tool, WorkspaceMode};
 
-use crate::draft::{Draft, Setting};
+use crate::draft::{Draft, Setting, checked_name};
 use crate::{hide, network, paths, requests, secrets, units, words};
 
 /// Reads one value into the draft, or says what is wrong with it.
@@ -98,6 +99,9 @@ const TOOLS: &[(&str, Tool)] = &[
     ("computer", Tool::Computer),
     ("subagents", Tool::Subagents),
 ];
+
+const ENGINES: &[(&str, Engine)] =
+    &[("chromium", Engine::Chromium), ("firefox", Engine::Firefox), ("camoufox", Engine::Camoufox)];
 
 const MODES: &[(&str, Option<WorkspaceMode>)] = &[
     ("rw", Some(WorkspaceMode::ReadWrite)),
@@ -280,6 +284,21 @@ pub(crate) static KEYS: &[Key] = &[
         "Put a handle in $NAME, and swap it for the value toward HOST, which is allowed",
         secrets::open,
     ).flag("secret", "NAME@HOST"),
+
+    Key::one("browser.engine", Kind::Choice(|| names(ENGINES)),
+        "The browser: chromium (the default), firefox, or camoufox, which is unverified",
+        |d, s| words::choose(s.text()?, ENGINES).map(|engine| d.plan.browser.engine = engine),
+    ).flag("engine", "ENGINE"),
+    Key::one("browser.path", Kind::Text, "The browser's program (default: the one on the PATH)",
+        |d, s| d.path(s).map(|path| d.plan.browser.program = Some(path)),
+    ).flag("browser-path", "FILE"),
+    Key::one("browser.identity", Kind::Text,
+        "The agent whose fingerprint the browser shows (default: the sandbox's name)",
+        |d, s| checked_name(s.text()?).map(|name| d.plan.browser.identity = Some(name)),
+    ).flag("identity", "NAME"),
+    Key::one("browser.download_limit", Kind::Amount, "Space for the browser's downloads (default: 256M)",
+        |d, s| units::tmpfs(s.text()?).map(|size| d.plan.browser.download_bytes = size),
+    ).flag("download-limit", "SIZE"),
 
     Key::one("audit.queries", Kind::Switch, "Record the values of query parameters",
         |d, s| s.switch().map(|on| d.plan.network.record_queries = on),

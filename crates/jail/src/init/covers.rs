@@ -15,7 +15,7 @@ use rustix::mount::{MoveMountFlags, move_mount};
 
 use super::confine::Wall;
 use super::image::{spare_folder, underlay};
-use super::root::{EMPTY, inside, make_folder, new_filesystem, open_path, write_file};
+use super::root::{EMPTY, inside, make_folder, new_filesystem, new_tmpfs, open_path, write_file};
 use super::storage::{self, Stacks};
 use crate::error::{Result, Step};
 use crate::grant::{copy_tree, restrict};
@@ -95,6 +95,11 @@ impl<'a> Coverer<'a> {
                 let folder = spare.as_ref().unwrap_or(&point);
                 self.wall.allow(Allow::Change, folder)?;
                 attach(&copy_tree(folder)?, &point)
+            }
+            Cover::Capped(bytes) => {
+                let tree = new_tmpfs(*bytes)?;
+                attach(&tree, &self.make(at, FileType::Directory, 0o755)?)?;
+                Ok(self.wall.allow(Allow::Change, &tree)?)
             }
             Cover::Grant(grant) => {
                 let tree = trees.next().ok_or(Errno::BADF)?;

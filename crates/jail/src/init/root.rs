@@ -128,11 +128,14 @@ pub(super) fn new_filesystem(kind: &str, options: &[(&str, &str)]) -> rustix::io
     fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, restrict(Access::ReadWrite).set)
 }
 
-fn new_root(bytes: u64) -> rustix::io::Result<OwnedFd> {
+pub(super) fn new_tmpfs(bytes: u64) -> rustix::io::Result<OwnedFd> {
     // Empty files cost kernel memory too, about a kilobyte each.
     let (size, inodes) = (bytes.max(1).to_string(), (bytes / 2048 + 1024).to_string());
-    let root =
-        new_filesystem("tmpfs", &[("mode", "755"), ("size", &size), ("nr_inodes", &inodes)])?;
+    new_filesystem("tmpfs", &[("mode", "755"), ("size", &size), ("nr_inodes", &inodes)])
+}
+
+fn new_root(bytes: u64) -> rustix::io::Result<OwnedFd> {
+    let root = new_tmpfs(bytes)?;
     // A mount on top of `/` hides nothing from us: lookups still start beneath it.
     move_mount(&root, "", CWD, "/", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
     fchdir(&root).map(|()| root)

@@ -27,6 +27,8 @@ pub const SYSTEM_BUNDLES: [&str; 4] = [
 const JAVA_STORES: [&str; 2] = ["/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts"];
 /// Chromium has a store of its own, and from version 132 takes further roots as a policy.
 const BROWSERS: [&str; 3] = ["/etc/chromium", "/etc/opt/chrome", "/etc/opt/chrome_for_testing"];
+/// So has Firefox. Its policy names files, and it takes one certificate from each.
+const FIREFOX: &str = "/etc/firefox/policies";
 /// For programs that bring roots of their own.
 const VARIABLES: [&str; 9] = [
     "SSL_CERT_FILE",
@@ -107,6 +109,10 @@ pub fn trust(view: &mut View, added: &[CertificateDer<'_>]) {
     for browser in BROWSERS {
         view.add_file(Path::new(browser).join("policies/managed/bulkhead.json"), policy.clone());
     }
+    let files: Vec<_> = (0..added.len()).map(|at| format!("{FIREFOX}/bulkhead-{at}.pem")).collect();
+    files.iter().zip(added).for_each(|(file, der)| view.add_file(file, to_pem(der)));
+    let policy = format!("{{\"policies\": {{\"Certificates\": {{\"Install\": {files:?}}}}}}}\n");
+    view.add_file(Path::new(FIREFOX).join("policies.json"), policy);
     view.add_file(BUNDLE, bundle);
     view.add_file(ADDED, pem);
     for name in VARIABLES {

@@ -11,6 +11,7 @@ mod view;
 use std::path::{Component, Path, PathBuf};
 use std::{env, fs};
 
+use bulkhead_plan::browser::DOWNLOADS;
 use bulkhead_plan::{Plan, Tier};
 
 pub use self::authorities::{SYSTEM_BUNDLES, read_authorities, trust};
@@ -56,6 +57,9 @@ pub fn survey(
     system::add(&mut view, engine && !plan.network.reaches_out());
     toolchains::add(&mut view, plan, callers_home);
     crate::gpu::add(&mut view, plan)?;
+    if plan.browser.furnished {
+        view.capped(DOWNLOADS, plan.browser.download_bytes.unwrap_or(plan.limits.tmpfs_bytes()));
+    }
 
     grants::guard_state(&mut view, state)?;
     own::show(&plan.own, &mut view)?;

@@ -119,6 +119,11 @@ impl View {
         }
     }
 
+    /// An empty, writable folder that holds this many bytes, whatever the others hold.
+    pub fn capped(&mut self, at: impl Into<PathBuf>, bytes: u64) {
+        self.covers.push((at.into(), Cover::Capped(bytes)));
+    }
+
     /// Shows the workspace under a private layer. To the host it is read-only.
     pub fn review(&mut self, workspace: &Path) {
         self.show(Grant::new(workspace, Access::ReadOnly), workspace, true, Cover::Review);
@@ -236,7 +241,7 @@ impl View {
 
 fn rank(cover: &Cover) -> u8 {
     match cover {
-        Cover::Scratch(_) | Cover::Own(..) => 0,
+        Cover::Scratch(_) | Cover::Capped(_) | Cover::Own(..) => 0,
         Cover::Grant(_) | Cover::Cache(_) | Cover::Review(_) => 1,
         Cover::Pin => 2,
         Cover::Freeze => 3,

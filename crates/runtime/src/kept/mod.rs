@@ -142,6 +142,11 @@ impl Kept {
         &self.place.name
     }
 
+    /// The state folder that it is in.
+    pub fn home(&self) -> &Home {
+        &self.place.home
+    }
+
     /// Whether it exists, and has not been removed.
     pub fn exists(&self) -> bool {
         self.place.folder.exists()
@@ -204,6 +209,18 @@ impl Kept {
         }
         let review = self.end(&turn)?;
         self.place.delete(&turn).map(|()| review)
+    }
+
+    /// Removes it, unless its name has gone to a sandbox with another [`Info::created`]. With
+    /// changes that wait for review it is only stopped.
+    pub fn remove_if_created(&self, created: SystemTime) -> Result<()> {
+        let turn = self.place.turn()?;
+        if self.place.record()?.created == created {
+            self.end(&turn)?;
+            self.refuse_unapplied()?;
+            self.place.delete(&turn)?;
+        }
+        Ok(())
     }
 
     /// The output of its background commands.
