@@ -73,8 +73,11 @@ pub fn describe(plan: &Plan) -> Value {
             "rules": network.rules,
             "private": network.private,
             "after_private": network.after_private,
+            "blocked_pages": network.blocked_pages,
         },
         "secrets": network.secrets.iter().map(secret_json).collect::<Vec<_>>(),
+        "logins": network.logins,
+        "desktop": {"screen": plan.screen},
         "audit": {"queries": network.record_queries, "bodies": network.record_bodies},
     })
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
 
+use bulkhead_plan::login::Login;
 use bulkhead_plan::secret::{Secret, Source};
 pub use bulkhead_plan::text::size;
 use bulkhead_plan::{Access, Limits};
@@ -74,6 +75,9 @@ pub fn text(resolved: &Resolved) -> String {
     add("private", each(&network.private));
     add("then only", each(&network.after_private));
     add("secrets", network.secrets.iter().flat_map(secret).collect());
+    add("logins", network.logins.iter().map(login).collect());
+    add("blocked", each(network.blocked_pages.then_some("shown as pages")));
+    add("screen", each(plan.screen));
     let recorded = [(network.record_queries, "query values"), (network.record_bodies, "bodies")];
     add("audit", each(recorded.into_iter().filter_map(|(on, what)| on.then_some(what))));
     lines.join("\n")
@@ -109,6 +113,14 @@ fn secret(secret: &Secret) -> Vec<String> {
     terms.extend(budget.expires.map(|time| format!("for {}", duration(time))));
     let first = format!("{} to {}, from {source}", secret.name, each(&secret.hosts).join(", "));
     [first].into_iter().chain(terms.iter().map(|term| format!("  {term}"))).collect()
+}
+
+fn login(login: &Login) -> String {
+    let mut text = format!("{} to {}", login.name, each(&login.hosts).join(", "));
+    if !login.readable.is_empty() {
+        text += &format!("; the sandbox can read {}", login.readable.join(", "));
+    }
+    text + if login.save { "" } else { "; changes are not saved" }
 }
 
 /// The variables whose values were written out, and so are no secret from the reader.

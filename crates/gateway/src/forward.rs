@@ -39,6 +39,7 @@ impl ForwardProxy {
     /// The error names what the plan asks for and a proxy cannot enforce.
     pub fn new(network: &Network) -> Result<Self, &'static str> {
         let beyond = [
+            (!network.logins.is_empty(), "logins"),
             (
                 network.inspects_any() || network.record_bodies,
                 "secrets, request rules or inspection",

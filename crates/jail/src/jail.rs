@@ -202,7 +202,7 @@ fn move_to_another_cpu(init: Pid) -> rustix::io::Result<()> {
 /// The part of a network that init needs.
 fn steering(network: &Network) -> Network {
     let mut part = network.clone();
-    (part.ca, part.secrets, part.rules) = Default::default();
+    (part.ca, part.secrets, part.rules, part.logins) = Default::default();
     part
 }
 

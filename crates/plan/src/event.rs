@@ -49,6 +49,9 @@ pub struct Event {
     /// Where its handle stood, such as `header x-api-key`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub place: Option<String>,
+    /// The name of the login whose cookies a request carries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<String>,
     /// What changed in the rules, such as `deny example.com`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub change: Option<String>,
@@ -83,6 +86,7 @@ impl Event {
             body: None,
             secret: None,
             place: None,
+            login: None,
             change: None,
             decision: None,
             sent: None,
@@ -235,6 +239,8 @@ pub enum Reason {
     OtherProtocol,
     /// The caller's proxy refused the connection, or cannot be reached.
     Proxy,
+    /// The cookies that a site has set could not be written to the vault.
+    NotSaved,
 }
 
 impl fmt::Display for Reason {
@@ -283,6 +289,7 @@ impl fmt::Display for Reason {
                 "only HTTP, PostgreSQL and Redis pass where a secret or a rule applies"
             }
             Self::Proxy => "the proxy failed",
+            Self::NotSaved => "the login's new cookies could not be saved",
         })
     }
 }

@@ -9,11 +9,13 @@ pub mod endpoint;
 pub mod event;
 pub mod host;
 pub mod limits;
+pub mod login;
 pub mod network;
 pub mod packet;
 mod plan;
 pub mod report;
 pub mod request;
+mod screen;
 pub mod secret;
 pub mod text;
 mod wall;
@@ -24,4 +26,5 @@ pub use plan::{
     Access, Mount, Parent, Plan, Profile, Tier, Tool, Volume, Workspace, WorkspaceMode, check_name,
 };
 pub use report::{Layer, Report};
+pub use screen::Screen;
 pub use wall::{Accel, Hypervisor};

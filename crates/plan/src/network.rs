@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::host::{Host, HostName, HostRule};
+use crate::login::Login;
 use crate::request::RequestRule;
 use crate::secret::Secret;
 
@@ -46,6 +47,12 @@ pub struct Network {
     pub record_queries: bool,
     /// Whether events have the start of each visible request's body.
     pub record_bodies: bool,
+    /// Stored logins that the sandbox may use. Their hosts are in `allow` too.
+    #[serde(default)]
+    pub logins: Vec<Login>,
+    /// Whether a browser that is sent to a refused host gets a page that says so.
+    #[serde(default)]
+    pub blocked_pages: bool,
 }
 
 impl Network {
@@ -64,17 +71,26 @@ impl Network {
         self.secrets.iter().filter(move |it| it.hosts.iter().any(|rule| rule.allows(host, port)))
     }
 
+    /// The login that is bound to a destination.
+    pub fn login_for(&self, host: &Host, port: u16) -> Option<&Login> {
+        self.logins.iter().find(|login| login.covers(host, port))
+    }
+
     /// Whether the gateway opens the TLS to a destination.
     pub fn inspects(&self, host: &Host, port: u16) -> bool {
         let is_web = matches!((host, port), (Host::Name(_), 80 | 443));
         (self.inspect_all && (self.inspect_every_port || is_web))
             || self.rules_for(host, port).next().is_some()
             || self.secrets_for(host, port).next().is_some()
+            || self.login_for(host, port).is_some()
     }
 
     /// Whether it does so for any destination.
     pub fn inspects_any(&self) -> bool {
-        self.inspect_all || !self.rules.is_empty() || !self.secrets.is_empty()
+        self.inspect_all
+            || !self.rules.is_empty()
+            || !self.secrets.is_empty()
+            || !self.logins.is_empty()
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::browser::Browser;
-use crate::{Accel, Hypervisor, Layer, Limits, Network};
+use crate::{Accel, Hypervisor, Layer, Limits, Network, Screen};
 
 /// What one sandbox is granted. Paths are absolute; a tier checks them against the host.
 ///
@@ -63,6 +63,9 @@ pub struct Plan {
     /// starts as a copy of what its image has there. `/home/user` among them is always the home.
     #[serde(default)]
     pub stored: Vec<PathBuf>,
+    /// The size of its desktop's screen, if that was chosen.
+    #[serde(default)]
+    pub screen: Option<Screen>,
     /// What the sandbox may ask its supervisor for.
     #[serde(default)]
     pub tools: BTreeSet<Tool>,
@@ -107,6 +110,7 @@ impl Plan {
             image: None,
             workdir: None,
             stored: Vec::new(),
+            screen: None,
             tools: BTreeSet::new(),
             offered: None,
             own: Vec::new(),

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use bulkhead_plan::host::{HostPattern, HostRule};
 use bulkhead_plan::limits::Controller;
+use bulkhead_plan::login::Login;
 use bulkhead_plan::secret::Secret;
-use bulkhead_plan::{Access, Network, Plan, Tier, Tool};
+use bulkhead_plan::{Access, Network, Plan, Screen, Tier, Tool};
 use serde::{Deserialize, Serialize};
 
 use crate::error::quote;
@@ -38,6 +39,10 @@ pub struct Wish {
     pub deny: Vec<HostRule>,
     /// The only secrets, by name.
     pub secrets: Option<Vec<String>>,
+    /// The only logins, by name.
+    pub logins: Option<Vec<String>>,
+    /// The size of its desktop, which costs only its own memory.
+    pub screen: Option<Screen>,
     /// The only tools.
     pub tools: Option<BTreeSet<Tool>>,
     /// Further variables.
@@ -95,6 +100,7 @@ fn narrow(ceiling: &Plan, wish: &Wish, excess: Excess<'_>) -> Plan {
         plan.tools.retain(|tool| tools.contains(tool));
         plan.offered = Some(tools.into_iter().collect());
     }
+    plan.screen = wish.screen.or(plan.screen);
     narrow_network(&mut plan.network, wish, excess);
     for (name, value) in &wish.env {
         match name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
@@ -110,6 +116,11 @@ fn narrow_network(network: &mut Network, wish: &Wish, excess: Excess<'_>) {
         let granted = |name: &String| network.secrets.iter().any(|own| own.name == *name);
         let names = only(names, granted, |name| format!("secret {}", quote(name)), excess);
         network.secrets.retain(|secret| names.contains(&secret.name));
+    }
+    if let Some(names) = &wish.logins {
+        let granted = |name: &String| network.logins.iter().any(|own| own.name == *name);
+        let names = only(names, granted, |name| format!("login {}", quote(name)), excess);
+        network.logins.retain(|login| names.contains(&login.name));
     }
     if let Some(rules) = &wish.allow {
         let own = std::mem::take(&mut network.allow);
@@ -187,6 +198,12 @@ pub fn is_within(inner: &Plan, outer: &Plan) -> bool {
         (&it.name, &it.source) == (&own.name, &own.source)
             && it.hosts.iter().all(|host| covers(&own.hosts, host))
     };
+    let same_login = |it: &Login, own: &Login| {
+        it.name == own.name
+            && it.hosts.iter().all(|host| covers(&own.hosts, host))
+            && among(&it.readable, &own.readable)
+            && it.save <= own.save
+    };
     let files = inner.mounts.iter().all(|it| {
         let fits = |access| access == Access::ReadWrite || it.access == access;
         outer.mounts.iter().any(|own| own.source == it.source && fits(own.access))
@@ -212,6 +229,7 @@ pub fn is_within(inner: &Plan, outer: &Plan) -> bool {
         && (files && workspace && hosts && among(&inner.volumes, &outer.volumes))
         && among(&network.publish, &widest.publish)
         && network.secrets.iter().all(|it| widest.secrets.iter().any(|own| same_secret(it, own)))
+        && network.logins.iter().all(|it| widest.logins.iter().any(|own| same_login(it, own)))
         && (among(&inner.gpu, &outer.gpu) || outer.gpu.iter().any(|it| it == "all"))
         && inner.tools.is_subset(&outer.tools)
         && Tool::ALL.iter().all(|tool| !inner.offers(*tool) || outer.offers(*tool))

@@ -8,12 +8,15 @@ use std::time::Duration;
 
 use bulkhead_plan::host::HostRule;
 use bulkhead_plan::limits::Controller;
+use bulkhead_plan::login::Login;
 use bulkhead_plan::network::{Pin, Publish};
 use bulkhead_plan::{Limits, Mount, Plan, Profile, Workspace, WorkspaceMode, check_name};
 
 use crate::error::{line_number, quote};
 use crate::keys::{Key, Kind};
-use crate::{Caller, Error, PolicyFile, Resolved, check, hide, paths, requests, secrets, units};
+use crate::{
+    Caller, Error, PolicyFile, Resolved, check, hide, logins, paths, requests, secrets, units,
+};
 
 /// The weight of a process outside any sandbox.
 const PLAIN_WEIGHT: u32 = 100;
@@ -141,6 +144,7 @@ pub(crate) struct Draft<'a> {
     pub host_ports: Vec<Given<'a, u16>>,
     pub rules: Vec<Given<'a, requests::Written<'a>>>,
     pub secrets: Vec<Given<'a, secrets::Written>>,
+    pub logins: Vec<Given<'a, Login>>,
 }
 
 impl<'a> Draft<'a> {
@@ -165,6 +169,7 @@ impl<'a> Draft<'a> {
             host_ports: Vec::new(),
             rules: Vec::new(),
             secrets: Vec::new(),
+            logins: Vec::new(),
         }
     }
 
@@ -184,6 +189,7 @@ impl<'a> Draft<'a> {
                 workspace
             });
         secrets::finish(&mut self)?;
+        logins::finish(&mut self)?;
         requests::finish(&mut self)?;
         check::all(&self)?;
         self.plan.hide = self.globs()?;
@@ -246,6 +252,11 @@ impl<'a> Draft<'a> {
 
     pub fn name(&mut self, name: &str) -> Result<(), String> {
         checked_name(name).map(|name| self.plan.name = Some(name))
+    }
+
+    pub fn screen(&mut self, text: &str) -> Result<(), String> {
+        self.plan.screen = Some(text.parse().map_err(|rule| format!("{} {rule}", quote(text)))?);
+        Ok(())
     }
 
     pub fn volume(&mut self, text: &str) -> Result<(), String> {

@@ -43,7 +43,8 @@ impl PolicyFile {
         })?;
         let settings = read(&text).map_err(|(offset, problem)| {
             // The line may be a secret's value, written where no value belongs.
-            let is_delicate = problem.contains("[secrets.NAME]");
+            let is_delicate =
+                ["[secrets.NAME]", "[logins.NAME]"].iter().any(|it| problem.contains(it));
             let error = Error::in_text(name, &text, offset, problem);
             if is_delicate { error.without_its_text() } else { error }
         })?;

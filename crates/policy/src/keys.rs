@@ -4,7 +4,7 @@ use bulkhead_plan::browser::Engine;
 use bulkhead_plan::{Accel, Hypervisor, Layer, Profile, Tier, Tool, WorkspaceMode};
 
 use crate::draft::{Draft, Setting, checked_name};
-use crate::{hide, network, paths, requests, secrets, units, words};
+use crate::{hide, logins, network, paths, requests, secrets, units, words};
 
 /// Reads one value into the draft, or says what is wrong with it.
 type Apply = for<'a> fn(&mut Draft<'a>, &'a Setting) -> Result<(), String>;
@@ -277,6 +277,10 @@ pub(crate) static KEYS: &[Key] = &[
         "Allow a host, and keep it open once a private one was reached",
         |d, s| network::rules(s.text()?).map(|rules| d.after_private(rules, s)),
     ).flag("after-private", "HOST[:PORT]"),
+    Key::one("network.blocked_pages", Kind::Switch,
+        "Show a browser a page that names a refused host",
+        |d, s| s.switch().map(|on| d.plan.network.blocked_pages = on),
+    ).flag("blocked-pages", ""),
     Key::many("network.rule", Kind::Tables(requests::FIELDS), "Rules for HTTP requests",
         |d, s| { d.rules.push((Default::default(), s)); Ok(()) },
     ),
@@ -284,6 +288,14 @@ pub(crate) static KEYS: &[Key] = &[
         "Put a handle in $NAME, and swap it for the value toward HOST, which is allowed",
         secrets::open,
     ).flag("secret", "NAME@HOST"),
+    Key::one("logins", Kind::Named(logins::FIELDS),
+        "Add a stored login's cookies to the requests for HOST, which is allowed",
+        logins::open,
+    ).flag("login", "NAME@HOST"),
+
+    Key::one("desktop.screen", Kind::Text, "The desktop's size in pixels (default: 1280x800)",
+        |d, s| d.screen(s.text()?),
+    ).flag("screen", "WIDTHxHEIGHT"),
 
     Key::one("browser.engine", Kind::Choice(|| names(ENGINES)),
         "The browser: chromium (the default), firefox, or camoufox, which is unverified",

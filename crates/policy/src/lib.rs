@@ -24,6 +24,7 @@ mod file;
 mod flags;
 mod hide;
 mod keys;
+mod logins;
 mod network;
 mod paths;
 mod presets;

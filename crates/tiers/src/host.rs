@@ -256,7 +256,7 @@ impl Guest {
     fn orders(&self, plan: &Plan, root_caller: bool, layout: &Layout) -> Orders {
         let Limits { memory, pids, millicpus, reveal, .. } = plan.limits;
         let mut network = plan.network.clone();
-        (network.ca, network.secrets, network.rules) = Default::default();
+        (network.ca, network.secrets, network.rules, network.logins) = Default::default();
         let is_socket =
             |grant: &Grant| fs::metadata(&grant.source).is_ok_and(|it| it.file_type().is_socket());
         let sockets = layout

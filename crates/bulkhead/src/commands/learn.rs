@@ -52,6 +52,7 @@ impl Action for Learn {
         let mut plan = resolved.plan.clone();
         plan.network.unlisted = Unlisted::AllowPublic;
         plan.network.secrets.clear();
+        plan.network.logins.clear();
         // A policy passes its keys on the strength of its allowlist.
         plan.env.retain(|name, _| by_flags.contains(name) || !resolved.passed.contains(name));
 

@@ -113,6 +113,7 @@ fn network(target: Target, sandbox: &Sandbox<'_>) -> Vec<String> {
             "transparent egress; a client that ignores HTTPS_PROXY reaches nothing",
         ),
         (!network.secrets.is_empty(), "secrets, so their variables are not set"),
+        (!network.logins.is_empty(), "logins, so their cookies are not sent"),
         (
             !network.rules.is_empty() || !network.private.is_empty(),
             "request rules and private hosts, so those hosts are refused",

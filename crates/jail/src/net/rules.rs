@@ -71,7 +71,7 @@ pub fn table(network: &Network, gateway: SocketAddr) -> Table {
             allowed.extend(block.ports.iter().map(|&(first, last)| (to, Port(first, last))));
         }
     }
-    if network.unlisted != Unlisted::Refuse {
+    if network.unlisted != Unlisted::Refuse || network.blocked_pages {
         output.push(vec![Protocol(TCP), Accept]);
     } else if !allowed.is_empty() {
         // Only the first segment of a connection pays for the list.

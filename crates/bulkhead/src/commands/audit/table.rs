@@ -59,6 +59,7 @@ fn details(record: &Value) -> Vec<String> {
                 field("record"),
                 format!("{} {}", field("method"), field("path")).trim().into(),
                 field("secret") + &labelled(" in ", &record["place"]),
+                labelled("with the login ", &record["login"]),
                 labelled("named ", &record["claimed"]),
                 labelled("at ", &record["address"]),
                 field("change") + &field("body"),
