@@ -48,6 +48,7 @@ const COMMANDS: &[Entry] = &[
     Entry::of::<commands::setup::Setup>("setup"),
     Entry::of::<commands::policy::Policy>("policy"),
     Entry::of::<commands::secret::Secret>("secret"),
+    Entry::of::<commands::login::Login>("login"),
     Entry::of::<commands::why::Why>("why"),
     Entry::of::<commands::learn::Learn>("learn"),
     Entry::of::<commands::rules::Rules>("rules"),

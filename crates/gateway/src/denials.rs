@@ -9,7 +9,7 @@ use bulkhead_plan::host::Host;
 use bulkhead_plan::report::Denied;
 use bulkhead_plan::secret::Secret;
 
-use crate::{Sink, verify};
+use crate::{Sink, blocked, verify};
 
 /// Different refusals that are kept. Further ones are only counted.
 const ENTRIES: usize = 64;
@@ -79,6 +79,10 @@ impl Sink for Denials {
             (_, Kind::Address) => {}
             // A model's conversation quotes handles all the time.
             (_, Kind::Secret) if event.place.as_deref() == Some(Secret::IN_BODY) => {}
+            // What a blocked page adds to the refusal of its connection, or of its lookup.
+            (Some(decision), Kind::Request) if blocked::explains(decision) => {}
+            (Some(decision), Kind::Connect)
+                if blocked::explains(decision) && self.tally().has_lookup_for(&event) => {}
             (Some(decision), _) if !decision.allowed && decision.reason != Reason::NotAHost => {
                 self.tally().add(describe(&event, decision), event.record.as_deref());
             }
@@ -89,6 +93,13 @@ impl Sink for Denials {
 }
 
 impl Tally {
+    fn has_lookup_for(&self, event: &Event) -> bool {
+        let (Some(Host::Name(name)), Some(80 | 443)) = (&event.host, event.port) else {
+            return false;
+        };
+        self.entries.iter().any(|entry| entry.is_lookup && entry.denied.target == name.as_str())
+    }
+
     fn add(&mut self, denied: Denied, record: Option<&str>) {
         let column = match record {
             None | Some("A") => 0,

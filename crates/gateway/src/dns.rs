@@ -14,10 +14,9 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 use tokio::time::timeout;
 
-use crate::limits;
-
 use crate::shared::Shared;
 use crate::stream::Stream;
+use crate::{blocked, limits};
 
 /// Short, because a name that is allowed on more ports later gets a new placeholder.
 const TTL: u32 = 30;
@@ -104,8 +103,14 @@ fn resolve(shared: &Shared, query: &Query) -> (ResponseCode, Option<RData>) {
             _ => {}
         }
     }
+    // The address leads only to a page that explains the refusal. A name without a dot is the
+    // sandbox's own, or a word that a browser tries before it searches for it.
+    let explained =
+        name.as_ref().filter(|it| blocked::applies(shared, &decision) && it.as_str().contains('.'));
+    let decoy = explained.and_then(|name| shared.names.borrow_mut().assign_refused(name));
+    data = data.or(decoy.filter(|_| query.query_type == RecordType::A).map(Into::into));
     let code = match decision.reason {
-        _ if decision.allowed => ResponseCode::NoError,
+        _ if decision.allowed || decoy.is_some() => ResponseCode::NoError,
         Reason::TooManyNames => ResponseCode::ServFail,
         _ => ResponseCode::NXDomain,
     };

@@ -19,7 +19,7 @@ use crate::link::Link;
 use crate::relay::Relay;
 use crate::shared::Shared;
 use crate::stream::Stream;
-use crate::{dial, dns, http, inspect, proxy, tls};
+use crate::{blocked, dial, dns, http, inspect, proxy, tls};
 
 /// What the sandbox means by an address, and whether it may connect there.
 pub fn judge(shared: &Shared, dialled: SocketAddr) -> (Host, Verdict<Grant>) {
@@ -50,9 +50,25 @@ pub fn accept(shared: &Rc<Shared>, inside: Stream, dialled: SocketAddr) -> Optio
     if unlisted && shared.asker.is_some() && shared.rules().would_ask(&host, port) {
         spawn_local(ask_first(connection, host, port, inside));
     } else {
-        let grant = connection.follow(Kind::Connect, verdict)?;
-        spawn_local(carry(connection, grant, inside));
+        follow(connection, host, port, verdict, inside)?;
     }
+    Some(())
+}
+
+/// Records a verdict, and starts to carry the connection or to explain its refusal.
+fn follow(
+    connection: Connection,
+    host: Host,
+    port: u16,
+    verdict: Verdict<Grant>,
+    inside: Stream,
+) -> Option<()> {
+    let refusal = verdict.as_ref().err().filter(|it| blocked::applies(&connection.shared, it));
+    let refusal = refusal.cloned();
+    match connection.follow(Kind::Connect, verdict) {
+        Some(grant) => spawn_local(carry(connection, grant, inside)),
+        None => spawn_local(blocked::serve(connection, host, port, refusal?, inside)),
+    };
     Some(())
 }
 
@@ -87,9 +103,7 @@ pub fn take_over(shared: &Rc<Shared>, from: BorrowedFd<'_>) -> Result<(), Errno>
 async fn ask_first(connection: Connection, host: Host, port: u16, inside: Stream) -> Option<()> {
     let shared = connection.shared.clone();
     let verdict = shared.asker.as_ref()?.decide(&shared, &host, port).await;
-    let grant = connection.follow(Kind::Connect, verdict)?;
-    carry(connection, grant, inside).await;
-    Some(())
+    follow(connection, host, port, verdict, inside)
 }
 
 /// Serves a connection for as long as the rules uphold its grant.

@@ -28,6 +28,8 @@ pub struct Explanation {
     pub request_rules: Vec<RequestRule>,
     /// The names of the secrets that are bound to it.
     pub secrets: Vec<String>,
+    /// The name of the login that is bound to it.
+    pub login: Option<String>,
     /// Whether reaching it tightens the sandbox's egress.
     pub private: bool,
     /// Whether it is refused once egress has been tightened.
@@ -66,6 +68,7 @@ pub fn explain(network: &Network, host: &Host, port: u16) -> Explanation {
         inspected: decision.allowed && network.inspects(host, port),
         request_rules: network.rules_for(host, port).cloned().collect(),
         secrets: network.secrets_for(host, port).map(|secret| secret.name.clone()).collect(),
+        login: network.login_for(host, port).map(|login| login.name.clone()),
         private: rules.is_private(host, port),
         closes_after_private: decision.allowed && judge(&rules).is_err(),
         decision,

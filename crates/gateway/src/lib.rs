@@ -8,6 +8,7 @@
 //! The process must ignore `SIGPIPE`, as Rust programs do by default: `splice` cannot suppress it.
 
 mod ask;
+mod blocked;
 mod classify;
 mod client;
 mod connection;
@@ -26,6 +27,7 @@ mod inspect;
 mod lifecycle;
 mod limits;
 mod link;
+mod logins;
 mod names;
 mod own_address;
 mod pace;
@@ -89,7 +91,7 @@ pub enum Error {
     /// A port is both published and granted as a host port.
     #[error("host port {0} is published, so it cannot also be granted to the sandbox")]
     Loop(u16),
-    /// A secret has no value.
+    /// A secret has no value, or a login is missing.
     #[error(transparent)]
     Secret(#[from] bulkhead_vault::Error),
     /// The caller's proxy cannot be used.

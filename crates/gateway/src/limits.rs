@@ -6,6 +6,8 @@ use std::time::Duration;
 pub const CONNECTIONS: usize = 1024;
 /// Names that get a placeholder through a wildcard. Those that a rule spells out always get one.
 pub const WILDCARD_NAMES: usize = 4096;
+/// Refused names that get a placeholder, for a blocked page. Further ones do not resolve.
+pub const REFUSED_NAMES: usize = 2048;
 /// Allow rules, and deny rules, that changes to a running gateway can lead to.
 pub const RULES: usize = 4096;
 /// DNS queries, and separately refused packets, that are handled in a second.

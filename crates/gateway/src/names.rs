@@ -16,6 +16,7 @@ pub struct Names {
     addresses: BTreeMap<HostName, Ipv4Addr>,
     names: BTreeMap<Ipv4Addr, HostName>,
     through_wildcards: usize,
+    refused: usize,
 }
 
 impl Names {
@@ -25,6 +26,7 @@ impl Names {
             addresses: BTreeMap::new(),
             names: BTreeMap::new(),
             through_wildcards: 0,
+            refused: 0,
         }
     }
 
@@ -38,12 +40,27 @@ impl Names {
         if through_wildcard && self.through_wildcards == limits::WILDCARD_NAMES {
             return None;
         }
+        let address = self.take(name, block)?;
+        self.through_wildcards += usize::from(through_wildcard);
+        Some(address)
+    }
+
+    /// The placeholder for a name that is refused. These have a limit of their own, so that a page
+    /// cannot use up the names that are allowed.
+    pub fn assign_refused(&mut self, name: &HostName) -> Option<Ipv4Addr> {
+        if !self.addresses.contains_key(name) && self.refused < limits::REFUSED_NAMES {
+            self.take(name, OPEN_BLOCK)?;
+            self.refused += 1;
+        }
+        self.addresses.get(name).copied()
+    }
+
+    fn take(&mut self, name: &HostName, block: RangeInclusive<Ipv4Addr>) -> Option<Ipv4Addr> {
         let taken = self.names.range(block.clone()).next_back();
         let address = taken.map_or(*block.start(), |(last, _)| (last.to_bits() + 1).into());
         if !block.contains(&address) {
             return None;
         }
-        self.through_wildcards += usize::from(through_wildcard);
         self.addresses.insert(name.clone(), address);
         self.names.insert(address, name.clone());
         Some(address)

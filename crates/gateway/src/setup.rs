@@ -59,7 +59,7 @@ impl Setup {
                 Err(_) => setup.proxies = Proxies::unusable(),
             }
         }
-        if network.inspects_any() {
+        if network.inspects_any() || network.blocked_pages {
             setup.authority = Some(Box::new(Authority::new().map_err(Error::Start)?));
         }
         if network.inspects_any() || setup.proxies.use_tls() {

@@ -2,9 +2,11 @@
 //!
 //! A [`Vault`] keeps values encrypted on disk. A [`Lease`] ties one secret to one sandbox: it has
 //! the handle that the sandbox holds, finds the current value, and keeps the budget.
+//! A [`Jar`] does the same for a login, which is a site's cookies.
 
 mod handle;
 mod lease;
+mod login;
 mod source;
 mod store;
 mod value;
@@ -15,6 +17,7 @@ use std::path::PathBuf;
 use bulkhead_plan::text::Printable;
 
 pub use lease::Lease;
+pub use login::{Cookie, Import, Jar, SameSite};
 pub use store::{Entry, KEY_VARIABLE, Vault};
 pub use value::Value;
 
@@ -51,6 +54,9 @@ pub enum Error {
         /// Why, and what to do.
         problem: String,
     },
+    /// A login is missing, or its cookies cannot be used.
+    #[error("{}", Printable(.0))]
+    Cookies(String),
     /// The kernel gave no random bytes.
     #[error("the kernel gave no random bytes")]
     Random,

@@ -16,10 +16,9 @@ use crate::{Error, Value, random};
 /// The variable that may hold the vault's key, so that the key is not on the same disk.
 pub const KEY_VARIABLE: &str = "BULKHEAD_VAULT_KEY";
 
-/// What each file starts with. The last byte is the format's version.
-const ENTRY_HEADER: &[u8] = b"bulkhead-secret\x01";
+const SECRET: Format =
+    Format { header: b"bulkhead-secret\x01", suffix: ".secret", most: 2 * Value::MAX_BYTES };
 const KEY_HEADER: &[u8] = b"bulkhead-key\x01";
-const SUFFIX: &str = ".secret";
 const UNFINISHED: &str = ".unfinished-";
 /// An unfinished file of this age belongs to a writer that was killed.
 const ABANDONED: Duration = Duration::from_secs(3600);
@@ -27,8 +26,19 @@ const ABANDONED: Duration = Duration::from_secs(3600);
 /// A folder of encrypted secrets.
 #[derive(Clone, Debug)]
 pub struct Vault {
-    folder: PathBuf,
+    pub(crate) folder: PathBuf,
 }
+
+/// One kind of sealed file.
+pub(crate) struct Format {
+    /// What it starts with. The last byte is the format's version.
+    pub header: &'static [u8],
+    pub suffix: &'static str,
+    /// The bytes that are read of it.
+    pub most: usize,
+}
+
+type Plain = Zeroizing<Vec<u8>>;
 
 /// What is known of a stored secret without opening it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,30 +61,63 @@ impl Vault {
 
     /// Stores a value in place of any earlier one.
     pub fn set(&self, name: &str, value: &Value) -> Result<(), Error> {
-        let path = self.path(name)?;
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.folder);
-        made.map_err(failed("create", &self.folder))?;
-        let key = match self.key()? {
-            Some(key) => key,
-            None => self.make_key()?,
-        };
-        let nonce = random::<NONCE_LEN>()?;
-        let mut sealed = Zeroizing::new(Vec::with_capacity(value.expose().len() + 16));
-        sealed.extend(value.expose().as_bytes());
-        key.seal_in_place_append_tag(
-            Nonce::assume_unique_for_key(nonce),
-            bound(name),
-            &mut *sealed,
-        )
-        .map_err(|_| Error::Value("cannot be encrypted"))?;
-        self.sweep();
-        self.write(&path, &[ENTRY_HEADER, &nonce, &sealed], true).map_err(failed("write", &path))
+        self.path(name)?;
+        self.create()?;
+        self.seal(&SECRET, name, value.expose().as_bytes())
     }
 
     /// The value, if the vault has one of that name.
     pub fn get(&self, name: &str) -> Result<Option<Value>, Error> {
-        let path = self.path(name)?;
-        let Some(mut bytes) = read(&path, ENTRY_HEADER)? else { return Ok(None) };
+        self.path(name)?;
+        self.unseal(&SECRET, name)?.map(|plain| Value::new(&plain)).transpose()
+    }
+
+    /// Removes a secret, and returns whether it was there.
+    pub fn remove(&self, name: &str) -> Result<bool, Error> {
+        self.path(name)?;
+        self.unlink(&SECRET, name)
+    }
+
+    /// The stored secrets, by name.
+    pub fn list(&self) -> Result<Vec<Entry>, Error> {
+        self.entries(&SECRET, Secret::is_name)
+    }
+
+    fn path(&self, name: &str) -> Result<PathBuf, Error> {
+        Secret::is_name(name).then(|| self.file(&SECRET, name)).ok_or(Error::Name)
+    }
+
+    /// Here and below, the caller has checked `name`.
+    pub(crate) fn file(&self, format: &Format, name: &str) -> PathBuf {
+        self.folder.join(format!("{name}{}", format.suffix))
+    }
+
+    pub(crate) fn create(&self) -> Result<(), Error> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.folder);
+        made.map_err(failed("create", &self.folder))
+    }
+
+    pub(crate) fn seal(&self, format: &Format, name: &str, plain: &[u8]) -> Result<(), Error> {
+        let key = match self.key()? {
+            Some(key) => key,
+            None => self.make_key()?,
+        };
+        let (path, nonce) = (self.file(format, name), random::<NONCE_LEN>()?);
+        let mut sealed = Zeroizing::new(Vec::with_capacity(plain.len() + 16));
+        sealed.extend(plain);
+        key.seal_in_place_append_tag(
+            Nonce::assume_unique_for_key(nonce),
+            format.bound(name),
+            &mut *sealed,
+        )
+        .map_err(|_| Error::Value("cannot be encrypted"))?;
+        self.sweep();
+        self.write(&path, &[format.header, &nonce, &sealed], true).map_err(failed("write", &path))
+    }
+
+    pub(crate) fn unseal(&self, format: &Format, name: &str) -> Result<Option<Plain>, Error> {
+        let path = self.file(format, name);
+        let Some(mut bytes) = read(&path, format.header, format.most)? else { return Ok(None) };
         let unreadable = || {
             let problem = format!(
                 "it is damaged or was stored with another key; check {KEY_VARIABLE}, or set it again"
@@ -83,33 +126,31 @@ impl Vault {
         };
         let key = self.key()?.ok_or_else(unreadable)?;
         let (nonce, sealed) = bytes.split_first_chunk_mut().ok_or_else(unreadable)?;
-        let opened = key.open_in_place(Nonce::assume_unique_for_key(*nonce), bound(name), sealed);
-        Value::new(opened.map_err(|_| unreadable())?).map(Some)
+        let nonce = Nonce::assume_unique_for_key(*nonce);
+        let opened = key.open_in_place(nonce, format.bound(name), sealed);
+        Ok(Some(Zeroizing::new(opened.map_err(|_| unreadable())?.to_vec())))
     }
 
-    /// Removes a secret, and returns whether it was there.
-    pub fn remove(&self, name: &str) -> Result<bool, Error> {
-        let path = self.path(name)?;
+    pub(crate) fn unlink(&self, format: &Format, name: &str) -> Result<bool, Error> {
+        let path = self.file(format, name);
         let removed = fs::remove_file(&path).and_then(|()| File::open(&self.folder)?.sync_all());
         Ok(if_present(removed).map_err(failed("remove", &path))?.is_some())
     }
 
-    /// The stored secrets, by name.
-    pub fn list(&self) -> Result<Vec<Entry>, Error> {
+    pub(crate) fn entries(
+        &self,
+        format: &Format,
+        is_name: fn(&str) -> bool,
+    ) -> Result<Vec<Entry>, Error> {
         let files = if_present(fs::read_dir(&self.folder)).map_err(failed("list", &self.folder))?;
         let entries = files.into_iter().flatten().flatten().filter_map(|file| {
-            let name = file.file_name().to_str()?.strip_suffix(SUFFIX)?.to_owned();
+            let name = file.file_name().to_str()?.strip_suffix(format.suffix)?.to_owned();
             let updated = file.metadata().ok()?.modified().ok()?;
-            Secret::is_name(&name).then_some(Entry { name, updated })
+            is_name(&name).then_some(Entry { name, updated })
         });
         let mut entries: Vec<_> = entries.collect();
         entries.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(entries)
-    }
-
-    fn path(&self, name: &str) -> Result<PathBuf, Error> {
-        let path = || self.folder.join(format!("{name}{SUFFIX}"));
-        Secret::is_name(name).then(path).ok_or(Error::Name)
     }
 
     fn key(&self) -> Result<Option<LessSafeKey>, Error> {
@@ -121,7 +162,7 @@ impl Vault {
             return usable(&bytes).map(Some).map_err(|_| Error::Key);
         }
         let path = self.folder.join("key");
-        let key = read(&path, KEY_HEADER)?.map(|bytes| usable(&bytes)).transpose();
+        let key = read(&path, KEY_HEADER, SECRET.most)?.map(|bytes| usable(&bytes)).transpose();
         key.map_err(|_| failed("read", &path)(damaged()))
     }
 
@@ -156,16 +197,18 @@ impl Vault {
     }
 }
 
-/// The name is authenticated, so that a renamed file cannot send one secret to another's hosts.
-fn bound(name: &str) -> Aad<Vec<u8>> {
-    Aad::from([ENTRY_HEADER, name.as_bytes()].concat())
+impl Format {
+    /// The name is authenticated, so that a renamed file cannot send one secret to another's hosts.
+    fn bound(&self, name: &str) -> Aad<Vec<u8>> {
+        Aad::from([self.header, name.as_bytes()].concat())
+    }
 }
 
 /// What follows `header` in a file, if the file exists.
-fn read(path: &Path, header: &[u8]) -> Result<Option<Zeroizing<Vec<u8>>>, Error> {
+fn read(path: &Path, header: &[u8], most: usize) -> Result<Option<Plain>, Error> {
     let read = || {
         let file = File::open(path)?;
-        let length = file.metadata()?.len().min(2 * Value::MAX_BYTES as u64);
+        let length = file.metadata()?.len().min(most as u64);
         let mut bytes = Zeroizing::new(vec![0; length as usize]);
         (&file).read_exact(&mut bytes)?;
         if !bytes.starts_with(header) {
@@ -183,7 +226,9 @@ fn read(path: &Path, header: &[u8]) -> Result<Option<Zeroizing<Vec<u8>>>, Error>
 }
 
 fn damaged() -> io::Error {
-    io::Error::other("it is damaged; remove it, and run `bulkhead secret set` again")
+    io::Error::other(
+        "it is damaged; remove it, and run `bulkhead secret set` or `login import` again",
+    )
 }
 
 fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
@@ -193,7 +238,7 @@ fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-fn failed(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+pub(crate) fn failed(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error::File { verb, path: path.to_owned(), cause }
 }
 

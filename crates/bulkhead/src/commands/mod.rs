@@ -17,6 +17,7 @@ pub mod harden;
 pub mod image;
 pub mod init;
 pub mod learn;
+pub mod login;
 pub mod logs;
 pub mod ls;
 pub mod pause;

@@ -50,8 +50,7 @@ enum Verb {
 
 impl Action for Secret {
     fn run(self) -> Result<ExitCode, Error> {
-        let home = Home::find().ok_or_else(|| Error::new("there is no home; set BULKHEAD_HOME"))?;
-        let vault = Vault::at(home.path().join(Vault::FOLDER));
+        let vault = vault()?;
         match self.verb {
             Verb::Set { name, misplaced } => set(&vault, &name, !misplaced.is_empty())?,
             Verb::Ls { json } => list(&vault, json)?,
@@ -62,6 +61,11 @@ impl Action for Secret {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+pub fn vault() -> Result<Vault, Error> {
+    let home = Home::find().ok_or_else(|| Error::new("there is no home; set BULKHEAD_HOME"))?;
+    Ok(Vault::at(home.path().join(Vault::FOLDER)))
 }
 
 fn set(vault: &Vault, name: &str, more_arguments: bool) -> Result<(), Error> {

@@ -86,6 +86,7 @@ fn text(host: &Host, port: u16, found: &Explanation) -> String {
         lines.extend(found.inspected.then(|| "the gateway reads its requests".into()));
         lines.extend(found.request_rules.iter().map(|rule| format!("request rule: {rule}")));
         lines.extend(found.secrets.iter().map(|name| format!("it gets the secret {name}")));
+        lines.extend(found.login.iter().map(|name| format!("it gets the login {name}, over TLS")));
         lines.extend(
             found.private.then(|| "it is private: reaching it closes the other hosts".into()),
         );
@@ -107,6 +108,7 @@ fn object(port: u16, found: &Explanation) -> Value {
         "inspected": found.inspected,
         "request_rules": found.request_rules,
         "secrets": found.secrets,
+        "login": found.login,
         "private": found.private,
         "closes_after_private": found.closes_after_private,
     })

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 pub use self::body::Body;
 pub use self::origin::Origin;
 use self::request::Request;
-pub use self::request::{Refusal, parse};
+pub use self::request::{Refusal, parse, tokens};
 use self::response::Response;
 use crate::connection::{Connection, refused};
 use crate::decide::Grant;

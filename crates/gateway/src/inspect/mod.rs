@@ -1,4 +1,4 @@
-//! Reads the connections that secrets or request rules apply to.
+//! Reads the connections that secrets, logins or request rules apply to.
 //!
 //! The client's first bytes say what it speaks. TLS is opened, with the server verified first, and
 //! what is inside must be HTTP, PostgreSQL or Redis. Nothing else passes, since it could fetch an
@@ -32,7 +32,7 @@ use crate::shared::Shared;
 use crate::stream::Stream;
 use crate::{dial, limits, proxy, tls, verify};
 
-const TLS_HANDSHAKE: u8 = 22;
+pub const TLS_HANDSHAKE: u8 = 22;
 const BAD_CERTIFICATE: [u8; 7] = [21, 3, 3, 0, 2, 2, 42];
 const HTTP: [&[u8]; 2] = [b"h2", b"http/1.1"];
 const POSTGRES: &[u8] = b"postgresql";
@@ -78,8 +78,9 @@ pub async fn serve(
     if !session.wide {
         socket.narrow(socket);
     }
-    let may_be_database =
-        !matches!(port, 80 | 443) && shared.plan().rules_for(host, port).next().is_none();
+    let may_be_database = !matches!(port, 80 | 443)
+        && shared.plan().rules_for(host, port).next().is_none()
+        && session.bound.jar.is_none();
     let mut inside = Link::inside(socket.clone());
     let mut outside = None;
     let mut protocol = None;

@@ -14,14 +14,14 @@ use aho_corasick::AhoCorasick;
 use bulkhead_plan::Network;
 use bulkhead_plan::event::{Decision, Kind, Reason};
 use bulkhead_plan::host::Host;
-use bulkhead_vault::{Lease, Value};
+use bulkhead_vault::{Jar, Lease, Value};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use self::scrub::{Echo, Needles};
 use crate::connection::{Connection, refused};
-use crate::{Caller, Error, limits};
+use crate::{Caller, Error, limits, logins};
 
 /// Encoded credentials that are remembered, so that their echoes are restored exactly.
 const LEARNED: usize = 16;
@@ -29,6 +29,7 @@ const LEARNED: usize = 16;
 #[derive(Default)]
 pub struct Secrets {
     pub leases: Vec<Arc<Lease>>,
+    jars: Vec<Arc<Jar>>,
     handles: OnceCell<Option<AhoCorasick>>,
 }
 
@@ -40,15 +41,15 @@ impl Secrets {
                 leases.push(lease.clone());
                 continue;
             }
-            set_dumpable_behavior(DumpableBehavior::NotDumpable)
-                .map_err(|errno| Error::Start(errno.into()))?;
+            forbid_dumps()?;
             match Lease::open(secret, caller.vault.as_ref(), caller.variable) {
                 Ok(lease) => leases.push(Arc::new(lease)),
                 Err(bulkhead_vault::Error::Source { .. }) if secret.optional => {}
                 Err(error) => return Err(error.into()),
             }
         }
-        Ok(Self { leases, handles: OnceCell::new() })
+        let jars = logins::open(network, caller.vault.as_ref())?;
+        Ok(Self { leases, jars, handles: OnceCell::new() })
     }
 
     /// The secrets whose handles are in `bytes`, once for each occurrence.
@@ -60,12 +61,18 @@ impl Secrets {
     }
 }
 
+/// For a process that is about to hold a value.
+pub fn forbid_dumps() -> Result<(), Error> {
+    set_dumpable_behavior(DumpableBehavior::NotDumpable).map_err(|errno| Error::Start(errno.into()))
+}
+
 /// One [`Bound`] for each set of secrets that some destination has.
 #[derive(Default)]
 pub struct Bindings(RefCell<BTreeMap<Carried, Rc<Bound>>>);
 
-/// The names of a destination's secrets, and whether it gets the proxy's password.
-type Carried = (Vec<String>, bool);
+/// The names of a destination's secrets, its login's number, and whether it gets the proxy's
+/// password.
+type Carried = (Vec<String>, Option<usize>, bool);
 
 impl Bindings {
     /// `proxy` is the password that the connection's requests will carry.
@@ -74,8 +81,10 @@ impl Bindings {
         let leases: Vec<_> = all.leases.iter().filter(is_bound).cloned().collect();
         let names = leases.iter().map(|lease| lease.secret().name.clone()).collect();
         let mut known = self.0.borrow_mut();
-        let new = || Rc::new(Bound { leases, proxy: proxy.cloned(), ..Bound::default() });
-        known.entry((names, proxy.is_some())).or_insert_with(new).clone()
+        let login = all.jars.iter().position(|jar| jar.login().covers(host, port));
+        let jar = login.map(|number| all.jars[number].clone());
+        let new = || Rc::new(Bound { leases, jar, proxy: proxy.cloned(), ..Bound::default() });
+        known.entry((names, login, proxy.is_some())).or_insert_with(new).clone()
     }
 }
 
@@ -84,6 +93,7 @@ impl Bindings {
 #[derive(Default)]
 pub struct Bound {
     pub leases: Vec<Arc<Lease>>,
+    pub jar: Option<Arc<Jar>>,
     proxy: Option<Value>,
     learned: RefCell<VecDeque<Echo>>,
     needles: RefCell<Option<Rc<Needles>>>,
@@ -93,7 +103,7 @@ pub struct Bound {
 impl Bound {
     /// Whether the destination is ever sent a value that it could echo.
     pub fn may_echo(&self) -> bool {
-        !self.leases.is_empty() || self.proxy.is_some()
+        !self.leases.is_empty() || self.jar.is_some() || self.proxy.is_some()
     }
 
     pub fn has(&self, lease: &Arc<Lease>) -> bool {
@@ -102,7 +112,8 @@ impl Bound {
 
     /// What to look for in what the destination sends.
     pub fn needles(&self) -> io::Result<Rc<Needles>> {
-        let rotations = self.leases.iter().map(|lease| lease.rotations()).sum();
+        let rotations = self.leases.iter().map(|lease| lease.rotations());
+        let rotations = rotations.chain(self.jar.iter().map(|jar| jar.rotations())).sum();
         let is_current = self.rotations.replace(rotations) == rotations;
         if let Some(needles) = self.needles.borrow().as_ref().filter(|_| is_current) {
             return Ok(needles.clone());
@@ -113,6 +124,7 @@ impl Bound {
                 echoes.extend(Echo::all_of(value.expose(), lease.handle()));
             }
         }
+        echoes.extend(self.jar.iter().flat_map(|jar| logins::echoes(jar)));
         // The padding is left off, since a page that quotes it may escape that.
         let password = self.proxy.iter().map(|it| it.expose().trim_end_matches('='));
         echoes.extend(password.map(|text| Echo::new(text, "*".repeat(text.len()))));
@@ -151,13 +163,16 @@ pub fn record(connection: &Connection, lease: &Lease, place: &str, reason: Reaso
     connection.shared.record(event).is_ok()
 }
 
-/// The secrets that opened a lasting session, which must not outlive them.
+/// The secrets and the login that opened a lasting session, which must not outlive them.
 #[derive(Default)]
-pub struct InUse(RefCell<Vec<Arc<Lease>>>);
+pub struct InUse {
+    leases: RefCell<Vec<Arc<Lease>>>,
+    pub jar: OnceCell<Arc<Jar>>,
+}
 
 impl InUse {
     pub fn add(&self, lease: &Arc<Lease>) {
-        let mut leases = self.0.borrow_mut();
+        let mut leases = self.leases.borrow_mut();
         if !leases.iter().any(|known| Arc::ptr_eq(known, lease)) {
             leases.push(lease.clone());
         }
@@ -172,7 +187,15 @@ impl InUse {
         let ended = async {
             loop {
                 sleep(limits::RECHECK).await;
-                for lease in self.0.borrow().iter() {
+                if let Some(jar) = self.jar.get()
+                    && let Err(reason) = jar.cookies()
+                {
+                    let mut event = connection.event(Kind::Connect);
+                    event.secret = Some(format!("the login {}", jar.login().name));
+                    connection.decide_on(event, Decision::refuse(reason, None));
+                    return Err(refused());
+                }
+                for lease in self.leases.borrow().iter() {
                     if let Err(reason) = lease.check() {
                         record(connection, lease, "an open session", reason);
                         return Err(refused());

@@ -192,6 +192,9 @@ impl Download {
     fn end(&mut self, trailers: Option<Frame<Bytes>>) -> Result<Bytes, Failure> {
         self.ended = true;
         if let Some(mut trailers) = trailers.and_then(|frame| frame.into_trailers().ok()) {
+            if self.bound.jar.is_some() {
+                trailers.remove(header::SET_COOKIE);
+            }
             if self.bound.may_echo() {
                 scrub_headers(&mut trailers, &*self.bound.needles()?);
             }

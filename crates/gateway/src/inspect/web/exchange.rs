@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use bulkhead_plan::event::{Decision, Event, Kind, Reason};
+use bulkhead_plan::host::Host;
 use bulkhead_plan::request::RequestRule;
 use bulkhead_vault::{Lease, Value};
 use hyper::body::Incoming;
@@ -20,6 +21,7 @@ use super::upload::Upload;
 use crate::connection::refused;
 use crate::http::Refusal;
 use crate::inspect::{Session, rules};
+use crate::logins::Visit;
 use crate::secrets::sigv4::{Signed, Style};
 use crate::secrets::swap::{self, Place};
 use crate::{proxy, secrets};
@@ -56,6 +58,7 @@ struct Admitted {
     turn: OwnedSemaphorePermit,
     /// The secrets whose values it carries.
     used: Vec<Arc<Lease>>,
+    visit: Option<Visit>,
 }
 
 /// Why a request does not go out. The event has the details.
@@ -127,6 +130,7 @@ impl Exchanges {
             download::ask_for_readable(&mut head.headers);
         }
         self.swap(head, &handles, signature, event).await?;
+        let visit = self.log_in(head, event)?;
         self.address_to_proxy(head).ok_or(Stop::Refused(Reason::BadRequest))?;
 
         let recorded = connection.decide_on(event.clone(), Decision::allow(reason, None))
@@ -140,7 +144,7 @@ impl Exchanges {
         }
 
         handles.retain(|(lease, place)| self.swaps(lease, place));
-        Ok(Admitted { turn, used: handles.into_iter().map(|(lease, _)| lease).collect() })
+        Ok(Admitted { turn, used: handles.into_iter().map(|(lease, _)| lease).collect(), visit })
     }
 
     async fn pass(
@@ -150,8 +154,16 @@ impl Exchanges {
     ) -> Result<Response<Reply>, Failure> {
         let wants_websocket = request.headers().contains_key(header::UPGRADE);
         self.switch.set(if wants_websocket { Switch::Asked } else { Switch::No });
-        let response = self.send(request).await?;
+        let mut response = self.send(request).await?;
         self.note_status(&response, &admitted.used)?;
+        if let Some(visit) = admitted.visit
+            && let Err(problem) = visit.end(response.headers_mut()).await
+        {
+            let connection = &self.session.connection;
+            let mut event = connection.event(Kind::Secret);
+            event.error = Some(problem);
+            connection.decide_on(event, Decision::refuse(Reason::NotSaved, None));
+        }
         Ok(download::pass(response, &self.session.bound, admitted.turn)?)
     }
 
@@ -254,6 +266,21 @@ impl Exchanges {
         Ok(())
     }
 
+    /// Adds the cookies of the host's login, if it has one. They never go out in the clear.
+    fn log_in(&self, head: &mut Parts, event: &mut Event) -> Result<Option<Visit>, Stop> {
+        let Session { origin, bound, .. } = &self.session;
+        let (Some(jar), Host::Name(host), true) = (&bound.jar, &origin.host, origin.tls) else {
+            return Ok(None);
+        };
+        let name = &jar.login().name;
+        let visit = Visit::begin(jar, host, head).map_err(|reason| {
+            event.secret = Some(format!("the login {name}"));
+            Stop::Refused(reason)
+        })?;
+        event.login = visit.is_logged_in.then(|| name.clone());
+        Ok(Some(visit))
+    }
+
     fn address_to_proxy(&self, head: &mut Parts) -> Option<()> {
         let Some(proxy) = &self.session.forward else { return Some(()) };
         let target = head.uri.path_and_query().filter(|it| it.as_str().starts_with('/'))?;
@@ -295,6 +322,9 @@ impl Exchanges {
                     return Err(io::Error::other("the server switched to an unknown protocol"));
                 }
                 used.iter().for_each(|lease| self.session.in_use.add(lease));
+                if let Some(jar) = &self.session.bound.jar {
+                    _ = self.session.in_use.jar.set(jar.clone());
+                }
                 self.switch.set(Switch::Done);
             }
             StatusCode::PROXY_AUTHENTICATION_REQUIRED if self.session.forward.is_some() => {
