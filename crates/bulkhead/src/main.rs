@@ -42,6 +42,7 @@ const COMMANDS: &[Entry] = &[
     Entry::quick::<commands::code::Code>("code"),
     Entry::of::<commands::context::Context>("context"),
     Entry::quick::<commands::wasm::Wasm>("wasm"),
+    Entry::of::<commands::browser::Browser>("browser"),
     Entry::of::<commands::init::Init>("init"),
     Entry::of::<commands::trust::Trust>("trust"),
     Entry::of::<commands::doctor::Doctor>("doctor"),
@@ -65,7 +66,8 @@ bulkhead_sys::entry!(start);
 fn start() -> ExitCode {
     bulkhead_runtime::own::this_is_bulkhead();
     bulkhead_runtime::launch_if_asked();
-    if let Some(status) = bulkhead_tools::serve_if_asked() {
+    if let Some(status) = bulkhead_tools::serve_if_asked().or_else(bulkhead_browser::serve_if_asked)
+    {
         return status;
     }
     commands::dispatch(COMMANDS, std::env::args_os().collect()).unwrap_or_else(|error| {

@@ -51,17 +51,17 @@ impl OutFile {
         Ok(openat(&self.folder, &self.name, flags, Mode::from_raw_mode(0o666))?.into())
     }
 
-    pub fn write(mut self, text: &str) -> Result<(), Error> {
+    pub fn write(mut self, contents: impl AsRef<[u8]>) -> Result<(), Error> {
         let written = match self.stream.take() {
-            Some(mut stream) => stream.write_all(text.as_bytes()),
-            None => self.replace(text),
+            Some(mut stream) => stream.write_all(contents.as_ref()),
+            None => self.replace(contents.as_ref()),
         };
         written.map_err(|cause| Error::io(self.verb, &self.path, cause))
     }
 
-    fn replace(&self, text: &str) -> io::Result<()> {
+    fn replace(&self, bytes: &[u8]) -> io::Result<()> {
         let mut file = self.create()?;
-        file.write_all(text.as_bytes())?;
+        file.write_all(bytes)?;
         let (ours, named) = (file.metadata()?, self.path.metadata()?);
         match (ours.dev(), ours.ino()) == (named.dev(), named.ino()) {
             true => Ok(()),

@@ -33,6 +33,15 @@ pub enum Error {
     Cancelled,
 }
 
+impl From<bulkhead_browser::Error> for Error {
+    fn from(error: bulkhead_browser::Error) -> Self {
+        match error {
+            bulkhead_browser::Error::Sandbox(error) => Self::Sandbox(error),
+            other => Self::Refused(other.to_string()),
+        }
+    }
+}
+
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 pub(crate) fn refused<T>(why: impl Into<String>) -> Result<T> {

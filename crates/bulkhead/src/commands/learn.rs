@@ -11,8 +11,8 @@ use bulkhead_audit::Reader;
 use bulkhead_plan::event::{Event, Kind};
 use bulkhead_plan::host::{Host, HostRule};
 use bulkhead_plan::network::Unlisted;
-use bulkhead_plan::report::Usage;
-use bulkhead_plan::{Access, Limits, Profile};
+use bulkhead_plan::report::{Report, Usage};
+use bulkhead_plan::{Access, Limits, Plan, Profile};
 use bulkhead_policy::Resolved;
 use clap::Args;
 use serde::Deserialize;
@@ -41,41 +41,47 @@ pub struct Learn {
 
 impl Action for Learn {
     fn run(self) -> Result<ExitCode, Error> {
-        let mut resolved = load::trusted(&self.flags)?;
-        let by_flags = load::resolve(None, &self.flags.only("env")?, &load::cwd()?)?.passed;
-        let has_policy =
-            !resolved.plan.policy_files.is_empty() || load::find(&load::cwd()?)?.is_some();
-        let chooses_profile = !has_policy && self.flags.value("profile").is_none();
-        if chooses_profile {
-            resolved = load::trusted(&self.flags.and("profile", "dev"))?;
-        }
-        let mut plan = resolved.plan.clone();
-        plan.network.unlisted = Unlisted::AllowPublic;
-        plan.network.secrets.clear();
-        plan.network.logins.clear();
-        // A policy passes its keys on the strength of its allowlist.
-        plan.env.retain(|name, _| by_flags.contains(name) || !resolved.passed.contains(name));
-
-        let path = self.out.unwrap_or_else(|| if has_policy { BESIDE } else { FILE_NAME }.into());
-        let file = OutFile::prepare("write the policy", &path)?;
-        say(
-            "learning: EVERY PUBLIC HOST IS OPEN, so the command can send out all that it can read. \
-             It gets no secret, and no variable that a policy passes.",
-        );
-        let (report, log) = run::supervise(&mut plan, None, self.command)?;
-        let log = log.ok_or_else(|| Error::new("there is no audit log to learn from"))?;
-        let hosts = reached(&log).map_err(|cause| Error::io("read", &log, cause))?;
-
-        let small = chooses_profile && fits(&report.usage, &Limits::of(Profile::Agent));
-        file.write(&compose(&resolved, if small { Profile::Agent } else { plan.profile }, &hosts))?;
-        let next = match has_policy {
-            true => "copy the hosts that you accept into your policy",
-            false => "review it, then run `bulkhead trust`",
-        };
-        let listed: String = hosts.iter().map(|host| format!("\n  {host}")).collect();
-        say(format_args!("wrote {} with {} hosts; {next}{listed}", shown(&path), hosts.len()));
-        Ok(report.exit.code.into())
+        learn(&self.flags, self.out, |plan| run::supervise(plan, None, self.command))
     }
+}
+
+/// Has `work` run a plan with all public hosts open. It returns the report and the audit log.
+pub fn learn(
+    flags: &PlanFlags,
+    out: Option<PathBuf>,
+    work: impl FnOnce(&mut Plan) -> Result<(Report, Option<PathBuf>), Error>,
+) -> Result<ExitCode, Error> {
+    let mut resolved = load::trusted(flags)?;
+    let by_flags = load::resolve(None, &flags.only("env")?, &load::cwd()?)?.passed;
+    let has_policy = !resolved.plan.policy_files.is_empty() || load::find(&load::cwd()?)?.is_some();
+    let chooses_profile = !has_policy && flags.value("profile").is_none();
+    if chooses_profile {
+        resolved = load::trusted(&flags.and("profile", "dev"))?;
+    }
+    let mut plan = resolved.plan.clone();
+    plan.network.unlisted = Unlisted::AllowPublic;
+    plan.network.secrets.clear();
+    plan.network.logins.clear();
+    // A policy passes its keys on the strength of its allowlist.
+    plan.env.retain(|name, _| by_flags.contains(name) || !resolved.passed.contains(name));
+
+    let path = out.unwrap_or_else(|| if has_policy { BESIDE } else { FILE_NAME }.into());
+    let file = OutFile::prepare("write the policy", &path)?;
+    say("learning: EVERY PUBLIC HOST IS OPEN, so the command can send out all that it can read. \
+             It gets no secret, and no variable that a policy passes.");
+    let (report, log) = work(&mut plan)?;
+    let log = log.ok_or_else(|| Error::new("there is no audit log to learn from"))?;
+    let hosts = reached(&log).map_err(|cause| Error::io("read", &log, cause))?;
+
+    let small = chooses_profile && fits(&report.usage, &Limits::of(Profile::Agent));
+    file.write(compose(&resolved, if small { Profile::Agent } else { plan.profile }, &hosts))?;
+    let next = match has_policy {
+        true => "copy the hosts that you accept into your policy",
+        false => "review it, then run `bulkhead trust`",
+    };
+    let listed: String = hosts.iter().map(|host| format!("\n  {host}")).collect();
+    say(format_args!("wrote {} with {} hosts; {next}{listed}", shown(&path), hosts.len()));
+    Ok(report.exit.code.into())
 }
 
 /// The destination of each connection that the gateway let all the way through.

@@ -2,6 +2,7 @@
 
 pub mod apply;
 pub mod audit;
+pub mod browser;
 pub mod check;
 pub mod code;
 pub mod context;

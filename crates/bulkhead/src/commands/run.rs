@@ -65,7 +65,7 @@ impl Action for Run {
 /// Writes the report if it was asked for, and returns its status.
 pub fn finish(file: Option<OutFile>, report: &Report) -> Result<ExitCode, Error> {
     if let Some(file) = file {
-        file.write(&(output::json_text(&serde_json::to_value(report)?) + "\n"))?;
+        file.write(output::json_text(&serde_json::to_value(report)?) + "\n")?;
     }
     Ok(report.exit.code.into())
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 pub(crate) const MAX_TEXT: usize = 30_000;
 /// In base64 this is the 5 MiB that the API takes.
 pub(crate) const MAX_IMAGE_BYTES: usize = (5 << 20) / 4 * 3;
-const MAX_IMAGE_SIDE: u32 = 8000;
+pub(crate) const MAX_IMAGE_SIDE: u32 = 8000;
 
 /// A tool's result.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

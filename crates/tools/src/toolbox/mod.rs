@@ -18,6 +18,7 @@
 
 mod answer;
 mod bash;
+mod browser;
 mod cancel;
 mod disk;
 mod document;
@@ -49,6 +50,7 @@ const TOOLS: &[&[Definition]] = &[
     bash::TOOLS,
     editor::TOOLS,
     transfer::TOOLS,
+    browser::TOOLS,
 ];
 
 /// A call's time, if neither it nor the plan gives one.
@@ -86,6 +88,9 @@ pub fn prepare(plan: &mut Plan, launcher: &Launcher) -> Result<()> {
     if plan.offers(Tool::RunCode) {
         own::show_binary(plan, launcher)?;
     }
+    if browser::is_wanted(plan) {
+        bulkhead_browser::prepare(plan, launcher)?;
+    }
     Ok(())
 }
 
@@ -95,7 +100,9 @@ pub fn list(plan: &Plan) -> Vec<Spec> {
         let (description, schema) = (tool.describe)(plan);
         Spec { name: tool.names[0], description, schema }
     };
-    TOOLS.iter().copied().flatten().filter(|tool| plan.offers(tool.grant)).map(spec).collect()
+    let works =
+        |tool: Tool| plan.offers(tool) && (tool != Tool::Browser || browser::is_wanted(plan));
+    TOOLS.iter().copied().flatten().filter(|tool| works(tool.grant)).map(spec).collect()
 }
 
 /// The tools of one sandbox, with their shell and interpreters. Dropping it ends those.
