@@ -37,6 +37,11 @@ impl PlanFlags {
         Self { no_default_workspace: true, ..self.clone() }
     }
 
+    /// The same for a ceiling, which no project has a say in.
+    pub fn for_a_server(&self) -> Self {
+        Self { no_policy: self.policy.is_none(), ..self.without_default_workspace() }
+    }
+
     /// The names of those that were given.
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
         self.given.iter().map(|(name, _)| *name)

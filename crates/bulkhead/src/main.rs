@@ -43,6 +43,8 @@ const COMMANDS: &[Entry] = &[
     Entry::of::<commands::context::Context>("context"),
     Entry::quick::<commands::wasm::Wasm>("wasm"),
     Entry::of::<commands::browser::Browser>("browser"),
+    Entry::of::<commands::serve::Serve>("serve"),
+    Entry::of::<commands::token::Keys>("token"),
     Entry::of::<commands::init::Init>("init"),
     Entry::of::<commands::trust::Trust>("trust"),
     Entry::of::<commands::doctor::Doctor>("doctor"),

@@ -203,6 +203,23 @@ impl Steward {
         books.used
     }
 
+    /// The same as of the last count, unless another is due.
+    pub fn roughly_used(&self) -> u64 {
+        let mut books = self.shared.books();
+        if books.counted.is_none_or(|it| it.is_due(self.shared.free())) {
+            self.shared.count(&mut books);
+        }
+        books.used
+    }
+
+    /// What may still be written, under the limit and short of the host's reserve.
+    pub fn room(&self) -> u64 {
+        let limit = self.shared.books().charge.limit.unwrap_or(u64::MAX);
+        let disk = fstatvfs(&self.shared.disk).map_or(0, |it| it.f_blocks * it.f_frsize);
+        let spare = self.shared.free().0.saturating_sub(RESERVE.min(disk / 50));
+        limit.saturating_sub(self.used()).min(spare)
+    }
+
     /// Takes the last bases.
     pub fn finish(self) {
         self.shared.over.store(true, Relaxed);

@@ -1,1 +1,17 @@
 //! Serves sandboxes over HTTP and MCP.
+//!
+//! The [`manager`] holds the tenants' sandboxes and enforces their ceilings, quotas and access
+//! lists. Each protocol is a thin adapter over it, and `http` joins them on one port.
+
+mod api;
+mod db;
+mod error;
+mod http;
+mod log;
+mod manager;
+mod settings;
+pub mod tokens;
+
+pub use error::Error;
+pub use http::Server;
+pub use settings::{Prices, Settings, Tls};

@@ -178,6 +178,24 @@ impl Kept {
         Ok(Stats { state, disk_bytes, ..Stats::default() })
     }
 
+    /// [`Kept::stats`] for a caller who asks often: the disk's figure may be some seconds old.
+    /// `None` if it is stopped.
+    pub fn glance(&self) -> Option<Stats> {
+        match self.place.connect()?.ask(&Request::Glance) {
+            Ok(Reply::Stats(stats)) => Some(stats),
+            _ => None,
+        }
+    }
+
+    /// The bytes that may still be written to it. Nothing else holds a writer who uses
+    /// [`Kept::files`] to the disk limit.
+    pub fn room(&self) -> Result<u64> {
+        match self.keeper(&Request::Room)?.1 {
+            Reply::Room(bytes) => Ok(bytes),
+            _ => Err(protocol::unexpected()),
+        }
+    }
+
     /// Freezes its processes until [`Kept::resume`]. Commands are refused meanwhile.
     pub fn pause(&self) -> Result<()> {
         self.keeper(&Request::Pause).map(drop)

@@ -84,6 +84,10 @@ pub enum Request {
     Note(serde_json::Value),
     /// Answered by [`Reply::Rules`].
     Rules(Vec<Change>),
+    /// As `Stats`, without a fresh count of the disk.
+    Glance,
+    /// Answered by [`Reply::Room`].
+    Room,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -127,6 +131,7 @@ pub enum Reply {
     },
     HeldJobs(Vec<HeldJob>),
     Rules(Rules),
+    Room(u64),
 }
 
 /// The outer ends of a job's streams.

@@ -94,6 +94,12 @@ pub fn prepare(plan: &mut Plan, launcher: &Launcher) -> Result<()> {
     Ok(())
 }
 
+/// The listed name of the tool that answers to `name`, and its entry in an access list.
+pub fn named(name: &str) -> Option<(&'static str, Tool)> {
+    let tool = TOOLS.iter().copied().flatten().find(|tool| tool.names.contains(&name))?;
+    Some((tool.names[0], tool.grant))
+}
+
 /// The tools that `plan` offers.
 pub fn list(plan: &Plan) -> Vec<Spec> {
     let spec = |tool: &Definition| {

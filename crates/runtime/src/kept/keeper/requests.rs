@@ -15,6 +15,7 @@ use crate::Sandbox;
 use crate::error::{Error, Result, Step};
 use crate::kept::protocol::{Peer, Reply, Request, Stats, unexpected};
 use crate::kept::record::State;
+use crate::steward::Steward;
 
 /// What to send now. `None` when the answer comes later, or there is none.
 type Answer = Option<(Reply, Vec<OwnedFd>)>;
@@ -86,7 +87,9 @@ impl Keeper {
                 fds.into_iter().for_each(|pipe| self.jobs.adopt(pipe));
                 return Ok(None);
             }
-            Request::Stats => Reply::Stats(self.stats()),
+            Request::Stats => Reply::Stats(self.stats(Steward::used)),
+            Request::Glance => Reply::Stats(self.stats(Steward::roughly_used)),
+            Request::Room => Reply::Room(self.steward().map_or(0, Steward::room)),
             Request::Pause => self.set_state(State::Paused).map(|()| Reply::Done)?,
             Request::Resume => self.set_state(State::Running).map(|()| Reply::Done)?,
             Request::Wake => self.wake().map(|()| Reply::Done)?,
@@ -204,7 +207,7 @@ impl Keeper {
             && is_empty("/dev/shm")
     }
 
-    fn stats(&self) -> Stats {
+    fn stats(&self, disk: fn(&Steward) -> u64) -> Stats {
         let (processes, traffic) = (self.processes().unwrap_or_default(), &self.carried.traffic);
         let counted = self.sandbox.as_ref().and_then(|it| it.init.jail.memory_bytes());
         Stats {
@@ -214,7 +217,7 @@ impl Keeper {
             memory_bytes: counted
                 .unwrap_or_else(|| processes.iter().map(|it| it.resident_bytes).sum()),
             processes: processes.iter().filter(|it| !it.dead && !it.pid.is_init()).count() as u32,
-            disk_bytes: self.steward().map_or(0, |it| it.used()),
+            disk_bytes: self.steward().map_or(0, disk),
             sent_bytes: traffic.sent.load(SeqCst),
             received_bytes: traffic.received.load(SeqCst),
             jobs: self.jobs.list(),

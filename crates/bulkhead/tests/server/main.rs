@@ -1,0 +1,10 @@
+//! `bulkhead serve`, with real clients.
+
+mod api_commands;
+mod api_files;
+mod api_lifecycle;
+mod api_ports;
+mod api_tokens;
+mod rig;
+#[path = "../support/mod.rs"]
+mod support;

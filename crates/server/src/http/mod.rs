@@ -1,0 +1,67 @@
+//! One port for every protocol.
+
+mod extract;
+mod listen;
+mod metrics;
+mod observe;
+pub mod ports;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::from_fn_with_state;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use serde_json::json;
+
+pub use self::extract::{Json, Path, Query, body_chunks};
+pub use self::listen::{Origin, Server};
+use crate::api;
+use crate::error::{Error, Kind};
+use crate::manager::Manager;
+
+/// What every handler can take as its `State`.
+pub type Shared = Arc<Manager>;
+
+fn router(manager: &Shared) -> Router {
+    let watcher = Arc::new(observe::Watcher::new(manager.clone()));
+    let own = Router::new()
+        .route("/health", get(health))
+        .route("/metrics", get(metrics::show).with_state(watcher.clone()))
+        .merge(api::routes(manager))
+        .fallback(async || Kind::NotFound.because("there is no such route; see /v1/openapi.json"))
+        .with_state(manager.clone());
+    // A sandbox's own name never reaches the routes above, whatever its path.
+    own.layer(from_fn_with_state(ports::Proxy::new(manager.clone()), ports::by_host))
+        .layer(from_fn_with_state(watcher, observe::observe))
+}
+
+async fn health(State(manager): State<Shared>) -> Response {
+    match manager.stopping.is_cancelled() {
+        true => Kind::Unavailable.because("the server is stopping").into_response(),
+        false => axum::Json(json!({"status": "ok"})).into_response(),
+    }
+}
+
+impl Error {
+    /// Adds the headers that go with it to an adapter's own form of it.
+    pub(crate) fn respond(&self, response: impl IntoResponse) -> Response {
+        let mut response = response.into_response();
+        if let Some(seconds) = self.kind.retry_after() {
+            response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
+        }
+        if response.status() == StatusCode::UNAUTHORIZED {
+            let scheme = HeaderValue::from_static("Bearer");
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, scheme);
+        }
+        response
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        self.respond((self.kind.status_and_code().0, axum::Json(api::Failure::of(&self))))
+    }
+}

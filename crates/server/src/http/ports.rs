@@ -1,0 +1,242 @@
+//! Passes HTTP to the ports of sandboxes. Each port has a host name of its own, `PORT-ID.DOMAIN`,
+//! so its pages share an origin with nothing else.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, Version, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use bulkhead_plan::Tool;
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper_util::rt::TokioIo;
+use tokio_util::sync::CancellationToken;
+
+use super::{Origin, Shared};
+use crate::error::{Error, Kind, Result};
+use crate::manager::{Pass, Sandbox, lock};
+
+/// The query parameter, and the cookie, that carry a pass.
+pub const PASS: &str = "bulkhead_token";
+const PASS_HEADERS: [&str; 2] = ["x-bulkhead-token", "e2b-traffic-access-token"];
+const ID_LENGTH: usize = 24;
+/// Less than the five seconds after which Node's servers close an idle connection.
+const KEPT_OPEN: Duration = Duration::from_secs(3);
+/// For the start of an answer.
+const PATIENCE: Duration = Duration::from_secs(300);
+const HOP_BY_HOP: [&str; 6] =
+    ["connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "upgrade"];
+
+type Idle = HashMap<(i64, u16), Vec<(SendRequest<Body>, Instant)>>;
+
+#[derive(Clone, Debug)]
+pub struct Proxy {
+    manager: Shared,
+    idle: Arc<Mutex<Idle>>,
+}
+
+fn host(request: &Request) -> Option<&str> {
+    let written = || request.headers().get(header::HOST)?.to_str().ok();
+    request.uri().authority().map(|it| it.as_str()).or_else(written)
+}
+
+/// The sandbox and the port that a request's host names, under any domain.
+pub fn target(request: &Request) -> Option<(String, u16)> {
+    let (port, id) = host(request)?.split_once('.')?.0.split_once('-')?;
+    let is_id = id.len() == ID_LENGTH && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let port = port.parse().ok().filter(|_| is_id)?;
+    Some((id.to_ascii_lowercase(), port))
+}
+
+pub async fn by_host(State(proxy): State<Proxy>, request: Request, next: Next) -> Response {
+    match target(&request) {
+        Some((id, port)) => proxy.serve(&id, port, request).await.into_response(),
+        None => next.run(request).await,
+    }
+}
+
+impl Proxy {
+    pub fn new(manager: Shared) -> Self {
+        Self { manager, idle: Arc::default() }
+    }
+
+    /// Lets a request in if it has a pass to this sandbox's ports, or they are public.
+    pub async fn serve(&self, id: &str, port: u16, mut request: Request) -> Result<Response> {
+        let (pass, in_url) = take_pass(&mut request)?;
+        let public = self.manager.find(id).filter(|it| it.read(|record| record.public));
+        let (sandbox, revoked) = match (public, &pass) {
+            (Some(sandbox), _) if sandbox.plan.offers(Tool::Bash) => {
+                sandbox.awake().await?;
+                (sandbox, CancellationToken::new())
+            }
+            (_, Some(pass)) => {
+                let access = self.manager.access_by_pass(Pass::Ports, pass)?;
+                if access.id() != id {
+                    return Kind::Unauthorized.fail("that token is for another sandbox");
+                }
+                access.caller.answers_for(request.extensions());
+                access.permit(Tool::Bash).await?;
+                (access.sandbox, access.caller.revoked().clone())
+            }
+            _ => return Kind::Unauthorized.fail("this port needs its token, in X-Bulkhead-Token"),
+        };
+        let secure = request.extensions().get::<Origin>().is_some_and(|it| it.scheme == "https");
+        let mut response = self.forward(&sandbox, port, request, revoked).await?;
+        let attributes = if secure { "; Secure" } else { "" };
+        let cookie = |pass| format!("{PASS}={pass}; Path=/; HttpOnly; SameSite=Strict{attributes}");
+        if let Some(Ok(cookie)) = pass.filter(|_| in_url).map(cookie).map(HeaderValue::try_from) {
+            response.headers_mut().append(header::SET_COOKIE, cookie);
+        }
+        Ok(response)
+    }
+
+    async fn forward(
+        &self,
+        sandbox: &Arc<Sandbox>,
+        port: u16,
+        mut request: Request,
+        revoked: CancellationToken,
+    ) -> Result<Response> {
+        let outer = request
+            .headers()
+            .contains_key(header::UPGRADE)
+            .then(|| hyper::upgrade::on(&mut request));
+        for_the_sandbox(&mut request, outer.is_some());
+        let failed = |cause: &dyn std::fmt::Display| {
+            Kind::BadGateway.because(format!("port {port} of the sandbox gave no answer: {cause}"))
+        };
+        let key = (sandbox.number, port);
+        let (mut response, sender) = loop {
+            let reused =
+                lock(&self.idle).get_mut(&key).and_then(Vec::pop).map(|(sender, _)| sender);
+            let is_new = reused.is_none();
+            let mut sender = match reused {
+                Some(sender) => sender,
+                None => {
+                    let opened = http1::handshake(TokioIo::new(sandbox.dial(port).await?)).await;
+                    let (sender, connection) = opened.map_err(|cause| failed(&cause))?;
+                    tokio::spawn(connection.with_upgrades());
+                    sender
+                }
+            };
+            let answer = tokio::time::timeout(PATIENCE, sender.try_send_request(request)).await;
+            match answer.map_err(|cause| failed(&cause))? {
+                Ok(response) => break (response, sender),
+                Err(mut error) => match error.take_message().filter(|_| !is_new) {
+                    Some(unsent) => request = unsent,
+                    None => return Err(failed(&error.into_error())),
+                },
+            }
+        };
+        let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        match outer.filter(|_| switches) {
+            Some(outer) => {
+                let inner = hyper::upgrade::on(&mut response);
+                tokio::spawn(revoked.run_until_cancelled_owned(async move {
+                    let (outer, inner) = tokio::try_join!(outer, inner).ok()?;
+                    let (mut outer, mut inner) = (TokioIo::new(outer), TokioIo::new(inner));
+                    tokio::io::copy_bidirectional(&mut outer, &mut inner).await.ok()
+                }));
+            }
+            None if switches => return Err(failed(&"it switched protocols unasked")),
+            None => _ = tokio::spawn(self.clone().keep_open(key, sender)),
+        }
+        for_the_client(response.headers_mut(), switches);
+        Ok(response.map(Body::new))
+    }
+
+    async fn keep_open(self, key: (i64, u16), mut sender: SendRequest<Body>) {
+        if sender.ready().await.is_ok() {
+            lock(&self.idle).entry(key).or_default().push((sender, Instant::now()));
+            tokio::time::sleep(KEPT_OPEN).await;
+            lock(&self.idle).retain(|_, senders| {
+                senders.retain(|(_, since)| since.elapsed() < KEPT_OPEN);
+                !senders.is_empty()
+            });
+        }
+    }
+}
+
+/// Takes every form of the pass out of a request. Says whether it came in the URL.
+fn take_pass(request: &mut Request) -> Result<(Option<String>, bool)> {
+    let value = |pair: &str| Some(pair.trim().strip_prefix(PASS)?.strip_prefix('=')?.to_owned());
+    let in_url = request.uri().query().and_then(|query| query.split('&').find_map(value));
+    if in_url.is_some() {
+        let rest = request.uri().query().into_iter().flat_map(|it| it.split('&'));
+        let rest = rest.filter(|it| value(it).is_none()).collect::<Vec<_>>().join("&");
+        let mut parts = request.uri().clone().into_parts();
+        let path =
+            format!("{}{}{rest}", request.uri().path(), if rest.is_empty() { "" } else { "?" });
+        parts.path_and_query = path.parse().ok();
+        *request.uri_mut() = Uri::from_parts(parts).map_err(bad_url)?;
+    }
+
+    let own_host = host(request).map(str::to_owned);
+    let headers = request.headers_mut();
+    let in_header = PASS_HEADERS.map(|name| headers.remove(name)).into_iter().flatten().next();
+    let cookies =
+        headers.get_all(header::COOKIE).iter().map(|it| String::from_utf8_lossy(it.as_bytes()));
+    let cookies = cookies.collect::<Vec<_>>().join("; ");
+    let others =
+        cookies.split(';').map(str::trim).filter(|it| !it.is_empty() && value(it).is_none());
+    match HeaderValue::try_from(others.collect::<Vec<_>>().join("; ")) {
+        Ok(others) if !others.is_empty() => headers.insert(header::COOKIE, others),
+        _ => headers.remove(header::COOKIE),
+    };
+    // Other sandboxes' pages are of the same site, so a browser sends the cookie for them too.
+    let text = |name| headers.get(name).map(|it: &HeaderValue| it.to_str().unwrap_or_default());
+    let from_itself = matches!(text("sec-fetch-site"), None | Some("same-origin" | "none"))
+        && text("origin")
+            .is_none_or(|it| it.split_once("://").map(|it| it.1) == own_host.as_deref());
+    let in_cookie = cookies.split(';').find_map(value).filter(|_| from_itself);
+    let came_in_url = in_url.is_some();
+    let in_header = in_header.and_then(|it| it.to_str().ok().map(String::from));
+    Ok((in_url.or(in_header).or(in_cookie), came_in_url))
+}
+
+fn bad_url(cause: impl std::fmt::Display) -> Error {
+    Kind::BadRequest.because(format!("a bad URL: {cause}"))
+}
+
+fn for_the_sandbox(request: &mut Request, upgrades: bool) {
+    let host = host(request).and_then(|it| HeaderValue::from_str(it).ok());
+    let scheme = request.extensions().get::<Origin>().map_or("http", |it| it.scheme);
+    *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    *request.version_mut() = Version::HTTP_11;
+    let headers = request.headers_mut();
+    drop_hop_by_hop(headers, upgrades);
+    // An SDK that is pointed at a port may send its key for the server along.
+    for name in [HeaderName::from_static("x-api-key"), header::AUTHORIZATION] {
+        retain(headers, name, |value| !crate::tokens::holds_key(value));
+    }
+    headers.extend(host.map(|host| (header::HOST, host)));
+    headers.insert("x-forwarded-proto", HeaderValue::from_static(scheme));
+}
+
+fn for_the_client(headers: &mut HeaderMap, upgrades: bool) {
+    drop_hop_by_hop(headers, upgrades);
+    // These would reach beyond this one name, to other sandboxes and the dashboard.
+    for name in ["clear-site-data", "alt-svc", "strict-transport-security"] {
+        headers.remove(name);
+    }
+    retain(headers, header::SET_COOKIE, |cookie| {
+        let names = cookie.split(';').map(|it| it.split('=').next().unwrap_or(it).trim());
+        !names.skip(1).any(|name| name.eq_ignore_ascii_case("domain"))
+    });
+}
+
+fn drop_hop_by_hop(headers: &mut HeaderMap, upgrades: bool) {
+    let stays = |name: &&str| upgrades && matches!(*name, "connection" | "upgrade");
+    HOP_BY_HOP.into_iter().filter(|name| !stays(name)).for_each(|name| _ = headers.remove(name));
+}
+
+fn retain(headers: &mut HeaderMap, name: HeaderName, keep: impl Fn(&str) -> bool) {
+    let all = headers.get_all(&name).iter();
+    let kept: Vec<_> =
+        all.filter(|it| keep(&String::from_utf8_lossy(it.as_bytes()))).cloned().collect();
+    headers.remove(&name);
+    kept.into_iter().for_each(|value| _ = headers.append(&name, value));
+}

@@ -1,0 +1,238 @@
+//! One sandbox of a server's: its record, its time, and its end.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bulkhead_plan::Plan;
+use bulkhead_plan::host::HostRule;
+use bulkhead_runtime::kept::Kept;
+use rusqlite::params;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+use utoipa::ToSchema;
+
+use super::contexts::{ContextRecord, Contexts};
+use super::processes::Processes;
+use super::tools::Tools;
+use super::usage::{Meter, Reading};
+use super::{Connection, Manager, blocking, lock, no_sandbox};
+use crate::db::after;
+use crate::error::{Kind, Result};
+
+/// What becomes of a sandbox when its time is up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OnTimeout {
+    #[default]
+    Remove,
+    Pause,
+}
+
+/// What the database has of a sandbox. Its plan is in the store.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    pub created_ms: i64,
+    pub timeout: Option<Duration>,
+    /// A paused sandbox does not expire.
+    pub expires_ms: Option<i64>,
+    pub on_timeout: OnTimeout,
+    pub paused: bool,
+    /// Whether a call resumes it, in place of being refused.
+    pub auto_resume: bool,
+    /// Whether its ports answer anyone who knows their names.
+    pub public: bool,
+    /// The image, as the client named it.
+    pub image: Option<String>,
+    pub metadata: BTreeMap<String, String>,
+    /// What an adapter keeps, under its own name.
+    pub extra: BTreeMap<String, Value>,
+    /// The tokens that have been given a pass to it.
+    pub holders: BTreeSet<i64>,
+    /// Deny rules that only an operator may remove.
+    pub(super) imposed: Vec<HostRule>,
+    pub(super) contexts: Vec<ContextRecord>,
+    pub(super) reading: Reading,
+}
+
+#[derive(Debug)]
+pub struct Sandbox {
+    /// Rises in the order of making.
+    pub number: i64,
+    pub tenant: String,
+    /// What it was granted. Its host rules may have changed since.
+    pub plan: Plan,
+    pub kept: Kept,
+    pub manager: Arc<Manager>,
+    /// Cancelled when its removal begins.
+    pub gone: CancellationToken,
+    record: Mutex<Record>,
+    /// Held while its state changes.
+    pub(super) turn: Mutex<()>,
+    pub(super) processes: Processes,
+    pub(super) contexts: Contexts,
+    pub(super) tools: Tools,
+    pub(super) meter: Meter,
+    /// Bytes that uploads may write before the disk is counted again.
+    pub(super) room: tokio::sync::Mutex<u64>,
+}
+
+impl Sandbox {
+    pub(super) fn new(
+        manager: &Arc<Manager>,
+        number: i64,
+        tenant: String,
+        kept: Kept,
+        plan: Plan,
+        record: Record,
+    ) -> Arc<Self> {
+        let (gone, turn, processes, contexts, tools, meter, room) = Default::default();
+        let (manager, record) = (manager.clone(), record.into());
+        Arc::new(Self {
+            number,
+            tenant,
+            plan,
+            kept,
+            manager,
+            gone,
+            record,
+            turn,
+            processes,
+            contexts,
+            tools,
+            meter,
+            room,
+        })
+    }
+
+    pub fn id(&self) -> &str {
+        self.kept.name()
+    }
+
+    pub fn read<T>(&self, look: impl FnOnce(&Record) -> T) -> T {
+        look(&lock(&self.record))
+    }
+
+    /// Changes its record, unless the change cannot be stored.
+    pub fn write<T>(&self, change: impl FnOnce(&mut Record) -> T) -> Result<T> {
+        let mut record = lock(&self.record);
+        let mut changed = record.clone();
+        let (outcome, db) = (change(&mut changed), self.manager.db.lock());
+        let mut update = db.prepare_cached("UPDATE sandboxes SET record = ?2 WHERE number = ?1")?;
+        update.execute(params![self.number, serde_json::to_string(&changed)?])?;
+        *record = changed;
+        Ok(outcome)
+    }
+
+    /// Does blocking work on it. A failure of one that has gone is reported as that.
+    pub async fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let this = self.clone();
+        blocking(move || {
+            work(&this).map_err(|error| {
+                // The operator can remove it from the command line, and its lifetime can end.
+                if !this.kept.exists() {
+                    _ = this.forget();
+                }
+                if this.gone.is_cancelled() { no_sandbox() } else { error }
+            })
+        })
+        .await
+    }
+
+    /// Refuses one that is paused, unless it resumes by itself.
+    pub async fn awake(self: &Arc<Self>) -> Result<()> {
+        self.meter.touch();
+        match self.read(|record| (record.paused, record.auto_resume)) {
+            (false, _) => Ok(()),
+            (true, true) => self.run(|this| this.set_paused(false, None)).await,
+            (true, false) => Kind::Paused.fail("the sandbox is paused; resume it first"),
+        }
+    }
+
+    /// Makes it expire after `timeout` from now.
+    pub fn set_timeout(&self, timeout: Duration) -> Result<()> {
+        self.write(|record| {
+            record.timeout = Some(timeout);
+            record.expires_ms = Some(after(timeout)).filter(|_| !record.paused);
+        })
+    }
+
+    pub async fn pause(self: &Arc<Self>) -> Result<()> {
+        self.run(|this| this.set_paused(true, None)).await
+    }
+
+    pub(super) fn set_paused(&self, paused: bool, timeout: Option<Duration>) -> Result<()> {
+        let _turn = lock(&self.turn);
+        self.measure();
+        // A server that is killed in between leaves it marked as paused, which a resume mends.
+        if !paused {
+            self.kept.resume()?;
+        }
+        let before = self.write(|record| {
+            let before = (record.paused, record.expires_ms);
+            record.timeout = timeout.or(record.timeout);
+            (record.paused, record.expires_ms) =
+                (paused, record.timeout.filter(|_| !paused).map(after));
+            before
+        })?;
+        if paused && let Err(error) = self.kept.pause() {
+            self.write(|record| (record.paused, record.expires_ms) = before)?;
+            return Err(error.into());
+        }
+        self.announce(if paused { "paused" } else { "resumed" });
+        Ok(())
+    }
+
+    pub async fn remove(self: &Arc<Self>) -> Result<()> {
+        let this = self.clone();
+        blocking(move || this.remove_now()).await
+    }
+
+    pub(super) fn remove_now(&self) -> Result<()> {
+        self.gone.cancel();
+        let _turn = lock(&self.turn);
+        // From here on it expires, so the next sweep finishes what a failure or a kill leaves.
+        _ = self
+            .write(|record| (record.expires_ms, record.on_timeout) = (Some(0), OnTimeout::Remove));
+        self.measure();
+        match self.kept.remove(true) {
+            Err(error) if self.kept.exists() => Err(error.into()),
+            _ => self.forget(),
+        }
+    }
+
+    /// For one whose files are gone.
+    pub(super) fn forget(&self) -> Result<()> {
+        self.gone.cancel();
+        self.processes.clear();
+        self.contexts.clear();
+        if self.manager.table().remove(self) {
+            self.announce("removed");
+        }
+        let db = self.manager.db.lock();
+        db.prepare_cached("DELETE FROM sandboxes WHERE number = ?1")?.execute([self.number])?;
+        Ok(())
+    }
+
+    /// A connection to a port on its loopback, for a caller who has been let in.
+    pub async fn dial(self: &Arc<Self>, port: u16) -> Result<Connection> {
+        match self.run(move |this| Ok(this.kept.connect(port)?)).await? {
+            Some(relay) => Connection::new(relay),
+            None => Kind::BadGateway.fail(format!("nothing listens on port {port} of the sandbox")),
+        }
+    }
+
+    /// What it counts for against a memory quota.
+    pub(super) fn memory(&self) -> u64 {
+        self.plan.limits.memory.unwrap_or(u64::MAX)
+    }
+
+    pub(super) fn announce(&self, event: &str) {
+        self.manager.log.write(event, json!({"sandbox": self.id(), "tenant": self.tenant}));
+    }
+}

@@ -1,0 +1,101 @@
+//! What the operator chooses for a server.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bulkhead_plan::{Access, Plan, Tier};
+use bulkhead_runtime::Options;
+
+use crate::error::{Kind, Result};
+
+/// A server's settings.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Where it listens.
+    pub listen: SocketAddr,
+    /// The most that a sandbox gets, and what it gets unless its client asks for less.
+    pub policy: Plan,
+    /// Bulkhead's folder, and its binary.
+    pub options: Options,
+    /// Its certificate. Without one it speaks plain HTTP.
+    pub tls: Option<Tls>,
+    /// A sandbox's port has the name `PORT-ID.DOMAIN`. It may end in `:PORT`.
+    pub domain: Option<String>,
+    /// Names for stored images.
+    pub templates: BTreeMap<String, String>,
+    /// What usage costs.
+    pub prices: Option<Prices>,
+    /// Sandboxes at once, of all tenants.
+    pub max_sandboxes: usize,
+    /// How long a sandbox lives unless its client says otherwise.
+    pub timeout: Option<Duration>,
+    /// Whether it serves one program, and ends with its sandboxes when its standard input does.
+    pub ephemeral: bool,
+}
+
+/// PEM files.
+#[derive(Clone, Debug)]
+pub struct Tls {
+    /// The certificate, then its chain.
+    pub certificate: PathBuf,
+    /// Its private key.
+    pub key: PathBuf,
+}
+
+/// Prices, in any one currency.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Prices {
+    /// For a second of running.
+    pub wall_second: f64,
+    /// For a second of CPU time.
+    pub cpu_second: f64,
+    /// For a GiB of memory limit over a second of running.
+    pub gb_second: f64,
+    /// For a GPU over a second of running.
+    pub gpu_second: f64,
+    /// For a GiB sent or received.
+    pub gb_transferred: f64,
+}
+
+impl Settings {
+    /// A server at `listen` whose ceiling is `policy`.
+    pub fn new(listen: SocketAddr, policy: Plan) -> Self {
+        Self {
+            listen,
+            policy,
+            options: Options::default(),
+            tls: None,
+            domain: None,
+            templates: BTreeMap::new(),
+            prices: None,
+            max_sandboxes: 4096,
+            timeout: Some(Duration::from_hours(1)),
+            ephemeral: false,
+        }
+    }
+
+    /// Refuses a policy through which two tenants could meet, or that no sandbox could start with.
+    pub(crate) fn check(&self) -> Result<()> {
+        let plan = &self.policy;
+        let access = plan.mounts.iter().map(|it| it.access);
+        let mut access = access.chain(plan.volumes.iter().map(|it| it.access));
+        let problem = if plan.workspace.is_some() {
+            "a server's sandboxes have no workspace on the host; --mount shows a folder read-only"
+        } else if !self.ephemeral && access.any(|it| it == Access::ReadWrite) {
+            "every tenant would write to the same mount or volume; make it read-only"
+        } else if !plan.network.publish.is_empty() {
+            "sandboxes cannot share a published port; the server gives each port its own name"
+        } else if plan.name.is_some() {
+            "the server names its sandboxes itself; leave the name out"
+        } else if matches!(plan.tier, Tier::Process | Tier::Wasm) {
+            "a server needs the native, gvisor or microvm tier, which can keep a sandbox"
+        } else {
+            return Ok(bulkhead_runtime::tier::check(plan, &self.options).map(drop)?);
+        };
+        Kind::Refused.fail(problem)
+    }
+}
