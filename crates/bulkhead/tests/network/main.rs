@@ -2,12 +2,14 @@
 //! loopback.
 
 mod audit;
+mod blocked;
 mod databases;
 mod egress;
 mod forward;
 mod guidance;
 mod inspection;
 mod kept;
+mod logins;
 mod ports;
 mod process_tier;
 mod proxy;

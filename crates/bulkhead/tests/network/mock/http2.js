@@ -7,6 +7,10 @@ server.on("stream", (stream, headers) => {
   const [, route, code] = headers[":path"].split("/");
   const line = `${headers[":method"]} ${headers[":path"]}`;
   fs.appendFileSync(`${process.argv[2]}/seen.jsonl`, JSON.stringify({ line, headers }) + "\n");
+  if (route === "cookies") {
+    stream.respond({ ":status": 200, "set-cookie": `${code}; Path=/` });
+    return stream.end(`${headers.cookie}\n`);
+  }
   stream.respond({ ":status": 200 });
   if (route === "mirror") stream.pipe(stream);
   else if (route === "abort") stream.write("first\n", () => setTimeout(abort, 50, stream, code));

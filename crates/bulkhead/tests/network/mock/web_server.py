@@ -13,6 +13,7 @@ import zlib
 from base64 import b64decode
 from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler
+from urllib.parse import parse_qsl
 
 import common
 from common import VALUE, listen, saw, tls
@@ -92,6 +93,19 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.reply(text.encode())
 
+    def route_cookies(self) -> None:
+        """Echoes the cookies as a page, with each `page` of the query, and sets each `set`."""
+        query = parse_qsl(self.path.partition("?")[2])
+        pages = [text for name, text in query if name == "page"]
+        body = "".join([self.headers["cookie"] or "none", *pages, "\n"]).encode()
+        self.send_response(200)
+        for line in (text for name, text in query if name == "set"):
+            self.send_header("set-cookie", line)
+        self.send_header("content-type", "text/html")
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
     def route_events(self) -> None:
         """Sends the second event only when told to, by a request for /gate."""
         end = "" if self.path.endswith("bare") else "\n\n"
@@ -155,8 +169,6 @@ class Handler(BaseHTTPRequestHandler):
 
     def route_aws(self) -> None:
         """Checks the signature with botocore's own signer and the real key."""
-        from urllib.parse import parse_qsl
-
         from botocore.auth import S3SigV4Auth, SigV4Auth
         from botocore.awsrequest import AWSRequest
         from botocore.credentials import Credentials
