@@ -21,6 +21,7 @@
 //! ```
 
 pub mod code;
+mod desktop;
 mod error;
 mod notes;
 pub mod toolbox;
@@ -43,6 +44,8 @@ pub fn serve_if_asked() -> Option<ExitCode> {
         nest::ROLE => code::nested::main(),
         code::named::ROLE => code::named::main(),
         dial::ROLE => dial::main(),
+        desktop::inside::SESSION => gate(desktop::inside::session),
+        desktop::inside::DRIVER => gate(desktop::inside::driver),
         _ => return None,
     })
 }

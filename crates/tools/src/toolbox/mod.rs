@@ -20,6 +20,7 @@ mod answer;
 mod bash;
 mod browser;
 mod cancel;
+mod computer;
 mod disk;
 mod document;
 mod editor;
@@ -51,6 +52,7 @@ const TOOLS: &[&[Definition]] = &[
     editor::TOOLS,
     transfer::TOOLS,
     browser::TOOLS,
+    computer::TOOLS,
 ];
 
 /// A call's time, if neither it nor the plan gives one.
@@ -91,6 +93,7 @@ pub fn prepare(plan: &mut Plan, launcher: &Launcher) -> Result<()> {
     if browser::is_wanted(plan) {
         bulkhead_browser::prepare(plan, launcher)?;
     }
+    crate::desktop::prepare(plan, launcher)?;
     Ok(())
 }
 

@@ -66,6 +66,7 @@ impl Shell {
         let mark = HEXLOWER.encode(&random);
         // Each call has a time limit of its own.
         let command = Command::new(["bash", "-c", MINDER, &mark]).timeout(Duration::MAX);
+        let command = crate::desktop::lend_display(&toolbox.kept, &toolbox.plan, command);
         let process = toolbox.kept.launch(&command, Streams::Pipes { stdin: true }, None)?;
         let Some(mut input) = process.stdin.filter(|_| process.id != 0).map(File::from) else {
             let notes = process.handle.wait()?.notes.join("; ");
