@@ -121,6 +121,25 @@ fn what_a_killed_apply_had_written_is_no_conflict_for_later_work() {
 }
 
 #[test]
+fn a_file_that_a_killed_apply_removed_with_its_folder_can_come_back() {
+    let host = Host::new();
+    let lab = Lab(&host);
+    lab.create("a", "--workspace-mode review");
+    lab.sh("a -d", "sleep 300").clean();
+    let (make, remove) =
+        ("rm -f flips; mkdir flips; echo x >flips/f", "rm -r flips; echo x >flips");
+    lab.sh("a", make).clean();
+    lab.ask("apply a").clean();
+    lab.sh("a", remove).clean();
+    lab.ask("diff a").ok();
+    lab.outside(remove).clean();
+    lab.ask("apply a").ok();
+    lab.sh("a", make).clean();
+    lab.ask("apply a").clean();
+    assert_eq!(lab.read("flips/f"), "x\n");
+}
+
+#[test]
 fn a_killed_removal_or_fork_harms_no_other_sandbox() {
     let host = Host::new();
     let lab = Lab(&host);

@@ -128,6 +128,11 @@ impl Bases {
         self.known.get(path)
     }
 
+    /// The paths at which there was something.
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.known.iter().filter(|(_, base)| base.state.is_some()).map(|(path, _)| path.clone())
+    }
+
     /// Keeps a copy, for [`Base::copy`].
     pub fn keep(&self, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<PathBuf> {
         let path = self.top.join(crate::layers::new_id()?);

@@ -150,8 +150,9 @@ impl Review {
         let mine = Merged::open(&self.store, &self.stack)?;
         let _lock = self.bases.lock().step("lock the review")?;
         let since = fs::read_to_string(self.since_file()).ok().and_then(|it| it.parse().ok());
-        let mut walk =
-            Walk { sides: &self.sides, bases: &mut self.bases, since: since.unwrap_or(0), changes };
+        let unseen = changes.iter().flat_map(|_| self.bases.paths()).collect();
+        let (sides, bases, since) = (&self.sides, &mut self.bases, since.unwrap_or(0));
+        let mut walk = Walk { sides, bases, since, changes, unseen };
         let (walked, changes) = (walk.top(&mine), walk.changes);
         // On a full disk the changes can still be shown, applied and discarded.
         _ = self.bases.save();

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::bases::{Base, Bases, State};
 use super::{Change, Sides, Source, Version};
@@ -22,6 +22,8 @@ pub(super) struct Walk<'a> {
     pub since: i64,
     /// `None` when only the bases are wanted.
     pub changes: Option<Vec<Change>>,
+    /// The paths that have a base, and that the walk has not come to.
+    pub unseen: BTreeSet<PathBuf>,
 }
 
 /// A folder on both sides.
@@ -38,7 +40,21 @@ struct Place<'a> {
 impl Walk<'_> {
     pub fn top(&mut self, mine: &Merged) -> Result<()> {
         let host = Some(&self.sides.host);
-        self.folder(mine, Place { path: Path::new(""), host, replaced: false, new: false })
+        self.folder(mine, Place { path: Path::new(""), host, replaced: false, new: false })?;
+        // A killed apply may have removed these, with their folder. They are then gone from both
+        // sides, and one that comes back as it was is a change.
+        for path in std::mem::take(&mut self.unseen) {
+            let is_gone = match self.sides.host.holder(&path).and_then(|(at, name)| at.meta(name)) {
+                Ok(found) => found.is_none(),
+                Err(error) => {
+                    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+                }
+            };
+            if is_gone {
+                self.bases.set(&path, Base::default()).step_on("compare", &path)?;
+            }
+        }
+        Ok(())
     }
 
     fn folder(&mut self, mine: &Merged, place: Place<'_>) -> Result<()> {
@@ -56,6 +72,7 @@ impl Walk<'_> {
 
     fn entry(&mut self, mine: &Merged, entry: &Entry<'_>, place: Place<'_>) -> Result<()> {
         let (name, path) = (&*entry.name, &place.path.join(&entry.name));
+        self.unseen.remove(path);
         let is_settled = |base: &Base| base.copy.is_some() || base.state.is_none();
         if self.changes.is_none()
             && entry.kind != Kind::Folder
@@ -145,6 +162,7 @@ impl Walk<'_> {
         has_more: bool,
     ) -> io::Result<()> {
         let path = place.path.join(name);
+        self.unseen.remove(&path);
         let base = self.base(place, &path, host, new.is_some())?;
         let Some(changes) = &mut self.changes else { return Ok(()) };
 
@@ -209,12 +227,7 @@ impl Walk<'_> {
 }
 
 /// Copies a file or a link of the host's, unless that fails or it changes meanwhile.
-pub(super) fn keep(
-    bases: &Bases,
-    folder: &Dir,
-    path: &Path,
-    state: State,
-) -> Option<std::path::PathBuf> {
+pub(super) fn keep(bases: &Bases, folder: &Dir, path: &Path, state: State) -> Option<PathBuf> {
     let name = path.file_name().filter(|_| state.kind != Kind::Folder && state.len <= MAX_COPY)?;
     let copy = bases.keep(|file| {
         match state.kind {
