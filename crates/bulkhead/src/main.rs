@@ -45,6 +45,7 @@ const COMMANDS: &[Entry] = &[
     Entry::of::<commands::browser::Browser>("browser"),
     Entry::of::<commands::serve::Serve>("serve"),
     Entry::of::<commands::token::Keys>("token"),
+    Entry::of::<commands::mcp::Mcp>("mcp"),
     Entry::of::<commands::init::Init>("init"),
     Entry::of::<commands::trust::Trust>("trust"),
     Entry::of::<commands::doctor::Doctor>("doctor"),

@@ -11,7 +11,7 @@ use crate::{Home, Options, files};
 /// the caller's `PATH` too.
 pub fn profile_of(plan: &Plan) -> Result<Profile> {
     let image = Root::of(plan, &Options::default())?;
-    let mut view = files::survey(plan, Home::find().as_ref(), true, image, false)?.view;
+    let mut view = files::survey(plan, Home::find().as_ref(), true, image, false, &[])?.view;
     for volume in &plan.volumes {
         view.volume("".as_ref(), view.home().join(&volume.target), volume.access);
     }

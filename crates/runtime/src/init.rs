@@ -52,7 +52,7 @@ impl Init {
         let desk = audit.path().and_then(Entry::at).map(|log| Desk::open(&log)).transpose()?;
         let eager = !plan.network.publish.is_empty();
         let (dormant, ready, traced, ending, totals) = Default::default();
-        nest.iter().try_for_each(|nest| nest.serve(plan, &jail, audit.clone()))?;
+        nest.iter().try_for_each(|nest| nest.serve(plan, &jail, &audit, &network.leases))?;
         Ok(Self {
             nest,
             jail,
@@ -67,6 +67,11 @@ impl Init {
             ending,
             totals,
         })
+    }
+
+    /// Whether any sub-agent runs beneath the sandbox.
+    pub fn has_agents(&self) -> bool {
+        self.nest.as_ref().is_some_and(Nest::has_agents)
     }
 
     /// Starts the gateway, unless it runs already.

@@ -17,6 +17,7 @@ use bulkhead_vault::{Lease, Vault};
 use crate::ask::{self, Prompter};
 use crate::error::{Error, Result};
 use crate::files::{self, View};
+use crate::nest::Above;
 use crate::stored::Carried;
 use crate::{Command, Home, secret_sources};
 
@@ -37,6 +38,7 @@ impl Network {
         home: Option<&Home>,
         view: &mut View,
         carried: Option<&Carried>,
+        above: Option<&Arc<Above>>,
     ) -> Result<(Self, Option<Prompter>)> {
         let mut trusted = files::read_authorities(&plan.network.ca)?;
         secret_sources::check(&plan.network.secrets, view)?;
@@ -51,6 +53,9 @@ impl Network {
             prepared = prepared.tightened();
         }
         let leases = prepared.leases().to_vec();
+        if let Some(above) = above {
+            leases.iter().for_each(|lease| lease.draw_on(above.clone()));
+        }
 
         for (variable, text) in &plan.env {
             refuse_value(&leases, &format_args!("${variable}"), text)?;

@@ -24,7 +24,7 @@ use crate::files::{self, Survey};
 use crate::image::Root;
 use crate::init::Init;
 use crate::layers;
-use crate::nest::Nest;
+use crate::nest::{Above, Nest};
 use crate::network::Network;
 use crate::outcome::{Outcome, TRACING_NOTE};
 use crate::rules::{self, Change, Rules};
@@ -50,6 +50,8 @@ pub struct Options {
     /// For a long-lived sandbox: its files, and what it had when it last ran.
     pub(crate) carried: Option<Carried>,
     pub(crate) purpose: Purpose,
+    /// For a sandbox that another has asked for.
+    pub(crate) above: Option<Arc<Above>>,
 }
 
 /// A running sandbox. Dropping it kills all that runs inside.
@@ -108,10 +110,12 @@ impl Sandbox {
         let home = options.home.clone().or_else(Home::find);
         let bare = plan.tier == Tier::Process;
         let sockets_guarded = bare || wall.guards_sockets(&shell);
+        let (above, kept) = (options.above.as_ref(), carried.is_some());
+        let foreign = above.map_or(&[][..], |it| &it.lineage.writable);
         let Survey { mut view, mut folder, writable, reviewed } =
-            files::survey(plan, home.as_ref(), sockets_guarded, image.clone(), carried.is_some())?;
-        let (network, prompter) = Network::prepare(plan, home.as_ref(), &mut view, carried)?;
-        let nest = Nest::open(plan, home.as_ref(), &options.launcher, &mut view)?;
+            files::survey(plan, home.as_ref(), sockets_guarded, image.clone(), kept, foreign)?;
+        let (network, prompter) = Network::prepare(plan, home.as_ref(), &mut view, carried, above)?;
+        let nest = Nest::open(plan, home.as_ref(), options, &mut view)?;
 
         let name = plan.name.clone().map_or_else(made_up_name, Ok)?;
         let mut stored = Stored::open(plan, options, &name, &mut view, reviewed, &folder)?;

@@ -56,5 +56,5 @@ fn can_redirect(view: &View, path: &Path) -> bool {
 }
 
 fn is_writable(view: &View, real: &Path) -> bool {
-    view.writable().any(|folder| real.starts_with(folder))
+    view.writable().chain(view.foreign.iter().map(PathBuf::as_path)).any(|it| real.starts_with(it))
 }

@@ -9,6 +9,7 @@ mod error;
 mod http;
 mod log;
 mod manager;
+pub mod mcp;
 mod settings;
 pub mod tokens;
 

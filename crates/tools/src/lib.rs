@@ -20,6 +20,7 @@
 //! # Ok::<(), bulkhead_tools::Error>(())
 //! ```
 
+pub mod agent;
 pub mod code;
 mod desktop;
 mod error;

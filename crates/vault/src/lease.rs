@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::fmt::Debug;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use bulkhead_plan::event::Reason;
@@ -17,6 +18,12 @@ const REMEMBERED: usize = 8;
 /// How long after a failure a command may run again.
 const RETRY: Duration = Duration::from_secs(5);
 
+/// The holder of a budget that other sandboxes draw on too.
+pub trait Lender: Debug + Send + Sync {
+    /// Whether the secret of this name may be used. With `spend`, that costs one request.
+    fn admit(&self, secret: &str, spend: bool) -> Result<(), Reason>;
+}
+
 /// A secret's handle, its current value and what is left of its budget.
 #[derive(Debug)]
 pub struct Lease {
@@ -28,6 +35,7 @@ pub struct Lease {
     state: Mutex<State>,
     /// Held while the command runs, so that requests which come together run it once.
     refreshing: Mutex<()>,
+    lender: OnceLock<Arc<dyn Lender>>,
 }
 
 #[derive(Debug)]
@@ -65,7 +73,13 @@ impl Lease {
             recent: VecDeque::new(),
         });
         let path = source::search_path(&secret.source, variable);
-        Ok(Self { secret: secret.clone(), handle, path, opened, state, refreshing: Mutex::new(()) })
+        let (refreshing, lender) = Default::default();
+        Ok(Self { secret: secret.clone(), handle, path, opened, state, refreshing, lender })
+    }
+
+    /// Makes each use count against `lender`'s budget as well as its own.
+    pub fn draw_on(&self, lender: Arc<dyn Lender>) {
+        self.lender.get_or_init(|| lender);
     }
 
     /// What the plan says about it.
@@ -85,7 +99,7 @@ impl Lease {
 
     /// Whether the secret is neither revoked nor expired. It costs nothing from the budget.
     pub fn check(&self) -> Result<(), Reason> {
-        self.current(&mut self.state(), now()).map(drop)
+        self.current(&mut self.state(), now()).and_then(|_| self.borrow(false))
     }
 
     /// How often the value has changed.
@@ -136,10 +150,15 @@ impl Lease {
             if state.recent.len() >= most as usize {
                 return Err(Reason::RateLimited);
             }
-            state.recent.push_back(now);
         }
+        self.borrow(true)?;
+        state.recent.extend(budget.rate.map(|_| now));
         state.requests += 1;
         Ok(value)
+    }
+
+    fn borrow(&self, spend: bool) -> Result<(), Reason> {
+        self.lender.get().map_or(Ok(()), |lender| lender.admit(&self.secret.name, spend))
     }
 
     fn current(&self, state: &mut State, now: Duration) -> Result<Value, Reason> {

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 
 use bulkhead_plan::text::Printable;
 
-pub use lease::Lease;
+pub use lease::{Lease, Lender};
 pub use login::{Cookie, Import, Jar, SameSite};
 pub use store::{Entry, KEY_VARIABLE, Vault};
 pub use value::Value;

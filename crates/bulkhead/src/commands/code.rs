@@ -31,7 +31,7 @@ use crate::out_file::OutFile;
 use crate::output::{self, shell_word};
 
 /// The keys that a sandbox can set for its sibling.
-const NESTED_KEYS: [&str; 11] = [
+pub const NESTED_KEYS: [&str; 11] = [
     "",
     "tier",
     "limits.memory",
@@ -192,12 +192,16 @@ fn own_sandbox(
 }
 
 fn sibling(resolved: Resolved, interpreter: Interpreter) -> Result<Origin, Error> {
-    let Resolved { plan, given, .. } = resolved;
-    if let Some(key) = given.iter().find(|key| !NESTED_KEYS.contains(key)) {
+    if let Some(key) = resolved.given.iter().find(|key| !NESTED_KEYS.contains(key)) {
         return Err(Error::new(format!(
             "`{key}` cannot be set from inside a sandbox; hand files in with --input"
         )));
     }
+    Ok(Origin::Nested(ask_for(resolved, interpreter)))
+}
+
+/// The request for what [`NESTED_KEYS`] have set.
+pub fn ask_for(Resolved { plan, given, .. }: Resolved, interpreter: Interpreter) -> Ask {
     let (mut ask, limits) = (Ask::new(interpreter), &plan.limits);
     ask.tier = given.contains("tier").then_some(plan.tier);
     ask.memory = limits.memory.filter(|_| given.contains("limits.memory"));
@@ -208,7 +212,7 @@ fn sibling(resolved: Resolved, interpreter: Interpreter) -> Result<Origin, Error
         plan.workspace.map(|it| it.path).filter(|_| given.contains("workspace.path"));
     ask.secrets = plan.network.secrets.into_iter().map(|secret| secret.name).collect();
     (ask.env, ask.allow, ask.deny) = (plan.env, plan.network.allow, plan.network.deny);
-    Ok(Origin::Nested(ask))
+    ask
 }
 
 /// Inside a sandbox that was not granted `run_code`, the cause of a failure is that.

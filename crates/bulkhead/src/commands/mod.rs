@@ -1,5 +1,6 @@
 //! The subcommands, one to a file, and the choice among them.
 
+pub mod agent;
 pub mod apply;
 pub mod audit;
 pub mod browser;
@@ -21,6 +22,7 @@ pub mod learn;
 pub mod login;
 pub mod logs;
 pub mod ls;
+pub mod mcp;
 pub mod pause;
 pub mod policy;
 pub mod probe;

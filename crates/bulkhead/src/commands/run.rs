@@ -9,11 +9,13 @@ use bulkhead_plan::report::{Exit, Report};
 use bulkhead_plan::{Plan, Tier};
 use bulkhead_runtime::image::Image;
 use bulkhead_runtime::{Command, Sandbox};
+use bulkhead_sys::deferred::gate;
+use bulkhead_tools::code::nested;
 use bulkhead_tools::wasm::Launch;
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{Action, image};
+use super::{Action, agent, image};
 use crate::error::Error;
 use crate::flags::PlanFlags;
 use crate::out_file::OutFile;
@@ -46,6 +48,10 @@ impl Action for Run {
             .as_deref()
             .map(|path| OutFile::prepare("write the report", path))
             .transpose()?;
+        if nested::is_granted() {
+            let host_only = self.ask || self.entrypoint.is_some();
+            return gate(|| finish(file, &agent::run(self.flags, self.command, host_only)));
+        }
         let report = match load::plan(&self.flags) {
             Ok(mut plan) => {
                 if self.ask {

@@ -34,17 +34,19 @@ pub struct Survey {
 }
 
 /// `sockets_guarded` says that the kernel itself keeps the sandbox from the host's Unix sockets.
+/// `foreign` is for [`View::foreign`].
 pub fn survey(
     plan: &Plan,
     state: Option<&Home>,
     sockets_guarded: bool,
     image: Option<Root>,
     kept: bool,
+    foreign: &[PathBuf],
 ) -> Result<Survey> {
     let callers_home = paths::from_variable("HOME").and_then(paths::real);
     let callers_home = callers_home.as_deref();
     let mut view = View::new(plan.limits.tmpfs_bytes());
-    (view.image, view.kept) = (image, kept);
+    (view.image, view.kept, view.foreign) = (image, kept, foreign.into());
 
     let workspace = grants::add(&mut view, plan, callers_home)?;
     for folder in &plan.stored {

@@ -91,7 +91,10 @@ impl Lender<'_> {
     /// Shows what one entry needs, and returns the entry for the sandbox's `PATH`.
     fn entry(&mut self, entry: &Path) -> Option<PathBuf> {
         // A link in a granted folder may be a sandbox's work, so it is never followed out here.
-        let granted = |path: &Path| self.view.holder(path).is_some_and(|it| it.asked);
+        let granted = |path: &Path| {
+            self.view.holder(path).is_some_and(|it| it.asked)
+                || self.view.foreign.iter().any(|folder| path.starts_with(folder))
+        };
         if STANDARD_PATH.map(Path::new).contains(&entry) || granted(entry) {
             return Some(entry.into());
         }

@@ -41,6 +41,8 @@ pub struct View {
     pub image: Option<Root>,
     /// Whether the home and the temporary folders are stored, and so outlast the sandbox.
     pub kept: bool,
+    /// Host paths that the sandboxes above this one can change, whether or not it is shown them.
+    pub foreign: Vec<PathBuf>,
     /// Whether the home takes the place of what an image has there.
     home_is_fixed: bool,
 }
@@ -61,6 +63,7 @@ impl View {
             caveats: Vec::new(),
             image: None,
             kept: false,
+            foreign: Vec::new(),
             home_is_fixed: false,
         }
     }

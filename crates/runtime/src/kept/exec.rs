@@ -23,9 +23,7 @@ impl Kept {
             return Err(unexpected());
         };
         let watch = Watch::begin(writable.into_iter().map(Into::into).collect());
-        let mut link = Remote { keeper, command: &command, end: None };
-        attach::run(&mut link, None, &command, Job::default())?;
-        let (mut report, wrote) = link.end.ok_or_else(unexpected)?;
+        let (mut report, wrote) = relay(keeper, &command)?;
         let long = u128::from(report.usage.wall_ms) > LONG_RUN.as_millis();
         watch.end(wrote || long).add_to(&mut report);
         Ok(*report)
@@ -42,6 +40,13 @@ impl Kept {
             _ => Err(unexpected()),
         }
     }
+}
+
+/// Has `keeper` run a command. Returns its report, and whether it wrote to a disk.
+pub(super) fn relay(keeper: Peer, command: &Command) -> Result<(Box<Report>, bool)> {
+    let mut link = Remote { keeper, command, end: None };
+    attach::run(&mut link, None, command, Job::default())?;
+    link.end.ok_or_else(unexpected)
 }
 
 struct Remote<'a> {

@@ -189,6 +189,18 @@ impl Launch {
     }
 }
 
+/// Gives `job` the streams that a caller has chosen.
+pub fn connect(job: &mut Job, streams: Job) {
+    (job.stdio, job.foreground) = (streams.stdio, streams.foreground);
+    // These describe the caller's terminal, unless the plan says otherwise.
+    for entry in streams.envp {
+        let name = |entry: &[u8]| entry.split(|byte| *byte == b'=').next().map(<[u8]>::to_vec);
+        if !job.envp.iter().any(|own| name(own.as_bytes()) == name(entry.as_bytes())) {
+            job.envp.push(entry);
+        }
+    }
+}
+
 /// What a sandbox uses, and what it has used since its keeper started.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -1,4 +1,5 @@
-//! Code that a sandboxed agent runs. It asks over a socket, and a helper outside starts a sibling.
+//! What a sandboxed agent asks for over its socket. A helper outside starts a sibling that has at
+//! most the agent's grants, for its code or for a [sub-agent](crate::agent).
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -10,14 +11,14 @@ use std::process::ExitCode;
 
 use bulkhead_plan::host::HostRule;
 use bulkhead_plan::limits::Controller;
-use bulkhead_plan::secret::Budget;
-use bulkhead_plan::{Network, Plan, Tier, Workspace, WorkspaceMode};
+use bulkhead_plan::{Network, Plan, Tier, Tool, Workspace, WorkspaceMode};
+use bulkhead_runtime::Options;
 use bulkhead_runtime::nest::{self, Commission};
-use bulkhead_runtime::{Home, Options};
 use serde::{Deserialize, Serialize};
 
 use super::relay::Shared;
 use super::{Context, Interpreter, Interrupter, default_tier};
+use crate::agent::{self, Agent};
 use crate::error::{Result, Step, refused, shown};
 use crate::wire::{self, Reply};
 
@@ -48,6 +49,9 @@ pub struct Ask {
     pub deny: Vec<HostRule>,
     /// The names of the agent's secrets, for which the sibling gets handles of its own.
     pub secrets: Vec<String>,
+    /// Makes it a request for a sub-agent, which has no interpreter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<Agent>,
 }
 
 impl Ask {
@@ -67,58 +71,75 @@ impl Ask {
             allow,
             deny,
             secrets,
+            agent: None,
         }
     }
 }
 
-/// Whether this process is in a sandbox whose policy grants `run_code`.
+/// Whether this process is in a sandbox whose policy grants `run_code` or `subagents`.
 pub fn is_granted() -> bool {
     Path::new(nest::SOCKET).exists()
 }
 
 /// Starts a context in a sibling of the sandbox that this process is in.
 pub fn start(ask: &Ask) -> Result<Context> {
+    Context::join(send(ask)?)
+}
+
+pub(crate) fn send(ask: &Ask) -> Result<UnixStream> {
     let stream = UnixStream::connect(nest::SOCKET).step("reach the supervisor")?;
     // A supervisor that refuses at once has left its reason.
     _ = wire::send(&stream, ask);
-    Context::join(stream)
+    Ok(stream)
 }
 
 /// The helper. Its standard input is the agent's connection.
 pub(crate) fn main() -> ExitCode {
-    let served =
-        io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from).and_then(|stream| {
-            let mut caller = BufReader::new(&stream);
-            match start_sibling(&mut caller) {
-                Ok(context) => {
-                    Shared::new(context, None).serve(caller, Interrupter::hang_up, || {})
-                }
-                Err(error) => wire::send(&stream, &Reply::Failed(error.to_string()))?,
-            }
-            Ok(())
-        });
-    ExitCode::from(u8::from(served.is_err()))
+    let Ok(stream) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else {
+        return ExitCode::FAILURE;
+    };
+    let failure = serve(&stream).err();
+    failure.iter().for_each(|error| _ = wire::send(&stream, &Reply::Failed(error.to_string())));
+    ExitCode::from(u8::from(failure.is_some()))
 }
 
-fn start_sibling(caller: &mut BufReader<&UnixStream>) -> Result<Context> {
+fn serve(stream: &UnixStream) -> Result<()> {
     // From here on, even the reading of the request counts against the agent's limits.
-    let mut commission = Commission::accept()?;
-    let ask: Ask = wire::receive(caller)
+    let (mut commission, mut caller) = (Commission::accept()?, BufReader::new(stream));
+    let ask: Ask = wire::receive(&mut caller)
         .or_else(|cause| refused(format!("a bad request: {}", shown(&cause.to_string()))))?;
+    let tool = if ask.agent.is_some() { Tool::Subagents } else { Tool::RunCode };
+    let plan = admit(&mut commission, &ask, tool)
+        .inspect_err(|error| commission.refuse(tool, &error.to_string()))?;
+    if let Some(wanted) = &ask.agent {
+        return agent::serve(commission, plan, wanted, stream);
+    }
+    let start = || Context::start(&plan, &ask.interpreter, &commission.options());
+    Shared::new(nest::as_first_victim(start)??, None).serve(caller, Interrupter::hang_up, || {});
+    Ok(())
+}
+
+fn admit(commission: &mut Commission, ask: &Ask, tool: Tool) -> Result<Plan> {
+    if !commission.plan.tools.contains(&tool) {
+        let name = tool.name();
+        return refused(format!("this sandbox is not granted `{name}`; it needs --tool {name}"));
+    }
     if !ask.allow.is_empty() || !ask.secrets.is_empty() {
         commission.refresh_rules()?;
     }
-    let mut options = Options::default();
-    options.home = commission.home.clone().map(Home::at);
-    let mut plan = narrow(&commission.plan, &ask, &options)?;
-    (plan.name, plan.parent) = (Some(commission.name), Some(commission.parent));
-    nest::as_first_victim(|| Context::start(&plan, &ask.interpreter, &options))?
+    let mut plan = match &ask.agent {
+        Some(wanted) => agent::narrow(&commission.plan, ask, wanted)?,
+        None => narrow(&commission.plan, ask, &commission.options())?,
+    };
+    commission.announce(tool, ask.agent.as_ref().and_then(|it| it.label.as_deref()))?;
+    (plan.name, plan.parent) = (Some(commission.name.clone()), Some(commission.parent.clone()));
+    Ok(plan)
 }
 
 /// The sibling's plan. It is built up from nothing, so a new kind of grant is never inherited.
-fn narrow(agent: &Plan, ask: &Ask, options: &Options) -> Result<Plan> {
+pub(crate) fn narrow(agent: &Plan, ask: &Ask, options: &Options) -> Result<Plan> {
     let mut plan = Plan::new(agent.profile);
-    plan.min_tier = agent.min_tier;
+    (plan.min_tier, plan.offered) = (agent.min_tier, Some(Default::default()));
     let language = ask.interpreter.language;
     plan.tier = ask.tier.unwrap_or_else(|| default_tier(language, &plan, options));
     if !matches!(plan.tier, Tier::Wasm | Tier::Native | Tier::Gvisor | Tier::Microvm) {
@@ -154,10 +175,9 @@ fn narrow(agent: &Plan, ask: &Ask, options: &Options) -> Result<Plan> {
         .extend(asked.into_iter().filter_map(|(controller, set)| set.then_some(controller)));
 
     if let Some(mode) = ask.workspace {
-        let workspace = plan.workspace.insert(workspace(agent, mode)?);
-        if ask.workspace_path.as_ref().is_some_and(|path| *path != workspace.path) {
-            return refused("only this sandbox's whole workspace can be passed on; use --input");
-        }
+        let fix = if ask.agent.is_some() { "add --workspace-mode none" } else { "use --input" };
+        let workspace = workspace(agent, mode, ask.workspace_path.as_deref());
+        plan.workspace = Some(workspace.or_else(|why| refused(format!("{why}; {fix}")))?);
         plan.hide.clone_from(&agent.hide);
     }
     plan.network = network(&agent.network, ask)?;
@@ -173,20 +193,25 @@ fn lower<T: Ord + Copy>(flag: &str, asked: Option<T>, own: Option<T>) -> Result<
     }
 }
 
-fn workspace(agent: &Plan, mode: WorkspaceMode) -> Result<Workspace> {
+fn workspace(agent: &Plan, mode: WorkspaceMode, path: Option<&Path>) -> Result<Workspace, String> {
     use WorkspaceMode::{ReadOnly, ReadWrite};
-    let Some(mut workspace) = agent.workspace.clone() else {
-        return refused("this sandbox has no workspace to pass on; hand files in with --input");
-    };
+    let mut workspace =
+        agent.workspace.clone().ok_or("this sandbox has no workspace to pass on")?;
     // A mount may hide part of the workspace, or let the agent put a link in its place.
     let overlaps =
         |path: &Path| path.starts_with(&workspace.path) || workspace.path.starts_with(path);
     let mounts = agent.mounts.iter().flat_map(|mount| [&mount.source, &mount.target]);
     if mounts.chain(agent.volumes.iter().map(|volume| &volume.target)).any(|it| overlaps(it)) {
-        return refused("a mount overlaps the workspace, so it cannot be passed on; use --input");
+        return Err("a mount overlaps the workspace, so it cannot be passed on".into());
     }
     if !matches!((workspace.mode, mode), (ReadWrite, ReadWrite | ReadOnly) | (ReadOnly, ReadOnly)) {
-        return refused("that is more than this sandbox may do to its workspace; use --input");
+        return Err(
+            "that is more than this sandbox may do to its workspace, or it is under review".into(),
+        );
+    }
+    if path.is_some_and(|path| path != workspace.path) {
+        let whole = shown(&workspace.path.to_string_lossy());
+        return Err(format!("only the whole workspace can be passed on, as --workspace {whole}"));
     }
     workspace.mode = mode;
     Ok(workspace)
@@ -199,11 +224,6 @@ fn network(own: &Network, ask: &Ask) -> Result<Network> {
         let Some(secret) = own.secrets.iter().find(|secret| secret.name == *name) else {
             return refused(format!("this sandbox has no secret {}", shown(name)));
         };
-        if secret.budget != Budget::default() {
-            return refused(format!(
-                "the secret {name} has a budget, which a sibling cannot share"
-            ));
-        }
         network.allow.extend(secret.hosts.iter().cloned());
         network.secrets.push(secret.clone());
     }
@@ -228,7 +248,7 @@ fn network(own: &Network, ask: &Ask) -> Result<Network> {
 }
 
 /// A name under a wildcard is no part of it: a rule that names a host lets it be a private address.
-fn includes(own: &HostRule, asked: &HostRule) -> bool {
+pub(crate) fn includes(own: &HostRule, asked: &HostRule) -> bool {
     let open = own.allowed_ports();
     let within =
         |(first, last): &(u16, u16)| open.iter().any(|(low, high)| low <= first && last <= high);
@@ -239,7 +259,7 @@ fn includes(own: &HostRule, asked: &HostRule) -> bool {
 mod tests {
     use bulkhead_plan::code::Language;
     use bulkhead_plan::secret::Secret;
-    use bulkhead_plan::{Access, Mount, Profile, Tool};
+    use bulkhead_plan::{Access, Mount, Profile};
 
     use super::*;
 
@@ -307,12 +327,8 @@ mod tests {
     #[test]
     fn what_a_sibling_could_not_keep_to_is_not_passed_on() {
         type Case = (fn(&mut Plan), fn(&mut Ask));
-        let cases: [Case; 3] = [
+        let cases: [Case; 2] = [
             (|it| it.network.private = rules("a.test"), |ask| ask.allow = rules("*.b.test")),
-            (
-                |it| it.network.secrets[0].budget.requests = Some(1),
-                |ask| ask.secrets.push("KEY".into()),
-            ),
             (
                 |it| it.mounts[0].target = "/project/sub".into(),
                 |ask| ask.workspace = Some(WorkspaceMode::ReadOnly),

@@ -13,10 +13,11 @@ use super::table;
 use crate::error::Error;
 
 const POLL: Duration = Duration::from_millis(100);
-const KINDS: [&str; 17] = [
+const KINDS: [&str; 18] = [
     "start",
     "command",
     "nested",
+    "tool",
     "exit",
     "lookup",
     "connect",

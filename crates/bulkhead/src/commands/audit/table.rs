@@ -40,6 +40,10 @@ fn details(record: &Value) -> Vec<String> {
             labelled("for ", &record["plan"]["parent"]["name"]),
         ],
         "nested" => vec![field("name")],
+        "tool" => {
+            let input = record["input"].as_object().into_iter().flat_map(|it| it.values());
+            [field("tool")].into_iter().chain(input.map(text)).chain([field("error")]).collect()
+        }
         "command" => {
             let words = record["argv"].as_array().into_iter().flatten();
             vec![words.map(|word| shell_word(text(word))).collect::<Vec<_>>().join(" ")]

@@ -15,7 +15,7 @@ use super::Keeper;
 use super::held::{Held, Unclaimed};
 use crate::error::{Error, Result, Step};
 use crate::kept::output::Writer;
-use crate::kept::protocol::{JobInfo, Launch, Reply};
+use crate::kept::protocol::{JobInfo, Launch, Reply, connect};
 use crate::outcome::TRACING_NOTE;
 use crate::sandbox::{Begun, KILLED};
 
@@ -108,14 +108,8 @@ impl Keeper {
         let sandbox = self.awake()?;
         sandbox.recount();
         let (mut job, begun) = sandbox.admit(&command)?;
-        (job.stdio, job.foreground, job.tracked) = (streams.stdio, streams.foreground, true);
-        // These describe the caller's terminal, unless the plan says otherwise.
-        for entry in streams.envp {
-            let name = |entry: &[u8]| entry.split(|byte| *byte == b'=').next().map(<[u8]>::to_vec);
-            if !job.envp.iter().any(|own| name(own.as_bytes()) == name(entry.as_bytes())) {
-                job.envp.push(entry);
-            }
-        }
+        job.tracked = true;
+        connect(&mut job, streams);
         let number = job.id;
         sandbox.init.jail.start(job, &fds)?;
 

@@ -161,6 +161,7 @@ impl Keeper {
         self.note_activity();
         let (_, cpu_now, events_now) = self.rest.busy;
         let is_idle = !self.jobs.has_attached()
+            && !self.sandbox.as_ref().is_some_and(|it| it.init.has_agents())
             && events_now == events
             && cpu_now.saturating_sub(cpu) <= limit / IDLE_SHARE;
         if !is_idle || self.set_state(State::Idle).is_err() {
