@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bulkhead_plan::login::Login;
 use bulkhead_plan::secret::Secret;
 use bulkhead_plan::{Plan, check_name};
 use bulkhead_policy::ceiling::{self, Wish};
@@ -35,6 +36,8 @@ pub struct Terms {
     pub ceiling: Wish,
     /// Secrets that take the place of the server's.
     pub secrets: Option<Vec<Secret>>,
+    /// Logins that take the place of the server's.
+    pub logins: Option<Vec<Login>>,
     /// What its tenant may have in all.
     pub quotas: Quotas,
 }
@@ -72,6 +75,7 @@ impl Terms {
     pub(crate) fn beneath(&self, policy: &Plan) -> Plan {
         let mut plan = ceiling::meet(policy, &self.ceiling);
         plan.network.secrets = self.secrets.clone().unwrap_or(plan.network.secrets);
+        plan.network.logins = self.logins.clone().unwrap_or(plan.network.logins);
         plan
     }
 }

@@ -135,9 +135,10 @@ fn narrow(terms: &mut Terms, Resolved { plan, given, .. }: Resolved) -> Result<(
             "network.deny" => wish.deny.clone_from(&network.deny),
             "tools.allow" => wish.tools.clone_from(&plan.offered),
             key if key.starts_with("secrets") => terms.secrets = Some(network.secrets.clone()),
+            key if key.starts_with("logins") => terms.logins = Some(network.logins.clone()),
             key => Err(Error::new(format!(
                 "a token cannot set `{key}`; it can narrow the tier, memory, cpus, pids, disk, \
-                 timeout, GPUs, hosts and tools, and have its own secrets"
+                 timeout, GPUs, hosts and tools, and have its own secrets and logins"
             )))?,
         }
     }

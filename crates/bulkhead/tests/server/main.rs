@@ -1,6 +1,7 @@
 //! `bulkhead serve`, with real clients.
 
 mod api_commands;
+mod api_contract;
 mod api_files;
 mod api_lifecycle;
 mod api_ports;

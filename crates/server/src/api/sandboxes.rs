@@ -59,6 +59,8 @@ struct NewSandbox {
     deny: Vec<String>,
     /// The only secrets that it gets handles for.
     secrets: Option<Vec<String>>,
+    /// The only logins that its requests get.
+    logins: Option<Vec<String>>,
     /// Its access list.
     #[schema(value_type = Option<Vec<String>>)]
     tools: Option<Vec<Tool>>,
@@ -84,6 +86,7 @@ impl NewSandbox {
         wish.millicpus = self.cpus.map(|cpus| (cpus * 1000.0).round() as u32);
         (wish.disk, wish.gpu, wish.secrets, wish.env) =
             (self.disk_bytes, self.gpu, self.secrets, self.env);
+        wish.logins = self.logins;
         wish.allow = self.allow.as_deref().map(host_rules).transpose()?;
         (wish.deny, wish.tools) =
             (host_rules(&self.deny)?, self.tools.map(FromIterator::from_iter));
@@ -135,6 +138,7 @@ struct Grants {
     allow: Vec<String>,
     deny: Vec<String>,
     secrets: Vec<String>,
+    logins: Vec<String>,
     tools: Vec<&'static str>,
 }
 
@@ -151,6 +155,7 @@ impl Grants {
             allow: network.allow.iter().map(ToString::to_string).collect(),
             deny: network.deny.iter().map(ToString::to_string).collect(),
             secrets: network.secrets.iter().map(|it| it.name.clone()).collect(),
+            logins: network.logins.iter().map(|it| it.name.clone()).collect(),
             tools: Tool::ALL.into_iter().filter(|it| plan.offers(*it)).map(Tool::name).collect(),
         }
     }

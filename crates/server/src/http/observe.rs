@@ -30,18 +30,18 @@ pub struct Watcher {
 
 /// Who turned out to be behind a request.
 #[derive(Clone, Debug, Default)]
-pub struct Seen(Arc<OnceLock<Caller>>);
+pub struct Seen(Arc<OnceLock<(Caller, Arc<()>)>>);
 
 impl Seen {
     pub fn caller(&self) -> Option<&Caller> {
-        self.0.get()
+        self.0.get().map(|(caller, _place)| caller)
     }
 }
 
 impl Caller {
     /// Has a request logged as this caller's, and its answer cut off if the token stops working.
     pub fn answers_for(&self, request: &Extensions) {
-        _ = request.get::<Seen>().map(|seen| seen.0.set(self.clone()));
+        _ = request.get::<Seen>().map(|seen| seen.0.set((self.clone(), self.place())));
     }
 }
 

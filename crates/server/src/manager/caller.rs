@@ -10,6 +10,9 @@ use super::{Manager, lock};
 use crate::error::{Kind, Result};
 use crate::tokens::{self, Token};
 
+/// Calls of one token that have not begun their answer.
+const MAX_CALLS: usize = 512;
+
 /// The holder of a token that works.
 #[derive(Clone, Debug)]
 pub struct Caller(Arc<Inner>);
@@ -21,6 +24,8 @@ struct Inner {
     revoked: CancellationToken,
     /// The calls that it could make at once, as of when.
     allowance: Mutex<(f64, Instant)>,
+    /// Each call holds a copy.
+    calls: Arc<()>,
 }
 
 impl Caller {
@@ -57,7 +62,15 @@ impl Caller {
         }
     }
 
+    /// Counts against its calls at once, until it is dropped.
+    pub fn place(&self) -> Arc<()> {
+        self.0.calls.clone()
+    }
+
     fn spend(&self) -> Result<()> {
+        if Arc::strong_count(&self.0.calls) > MAX_CALLS {
+            return Kind::RateLimited.fail(format!("a token may have {MAX_CALLS} calls at once"));
+        }
         let rate = f64::from(self.0.token.terms.quotas.rate);
         let (left, since) = &mut *lock(&self.0.allowance);
         let waited = std::mem::replace(since, Instant::now()).elapsed();
@@ -92,7 +105,8 @@ impl Manager {
         let caller = callers.entry(token.id).or_insert_with(|| {
             let ceiling = token.terms.beneath(&self.settings.policy);
             let allowance = Mutex::new((f64::MAX, Instant::now()));
-            Caller(Arc::new(Inner { token, ceiling, revoked: Default::default(), allowance }))
+            let (revoked, calls) = Default::default();
+            Caller(Arc::new(Inner { token, ceiling, revoked, allowance, calls }))
         });
         caller.spend().map(|()| caller.clone())
     }

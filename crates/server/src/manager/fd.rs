@@ -102,6 +102,11 @@ impl Writer {
     }
 }
 
+/// Whether a message can be sent without waiting.
+pub fn has_room(handle: &Handle) -> bool {
+    poll(&mut [PollFd::new(handle, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1)
+}
+
 /// Waits for a command's end.
 pub async fn end_of(handle: &Handle) -> Result<bulkhead_plan::Report> {
     let failed = |cause| Error::of_host("wait for the command", cause);

@@ -20,7 +20,7 @@ use tokio::sync::{OnceCell, mpsc};
 use tokio_util::sync::CancellationToken;
 use utoipa::ToSchema;
 
-use super::fd::{Reader, Writer, end_of};
+use super::fd::{Reader, Writer, end_of, has_room};
 use super::{Access, Sandbox, Usage, lock, no_sandbox};
 use crate::error::{Error, Kind, Result};
 
@@ -281,8 +281,9 @@ impl Process {
         if self.started_with.terminal.is_some() {
             return self.write(b"\x04").await;
         }
-        self.input.lock().await.take();
-        lock(&self.controls).iter().for_each(|(handle, _)| handle.close_stdin());
+        if self.input.lock().await.take().is_some() {
+            lock(&self.controls).iter().for_each(|(handle, _)| handle.close_stdin());
+        }
         Ok(())
     }
 
@@ -308,6 +309,10 @@ impl Process {
 
     fn control(&self, act: impl FnOnce(&Handle, Option<&OwnedFd>) -> Result<()>) -> Result<()> {
         match &*lock(&self.controls) {
+            // A keeper that takes a snapshot reads nothing, and this thread must not wait for it.
+            Some((handle, _)) if !has_room(handle) => {
+                Kind::RateLimited.fail("the sandbox has not taken the last signals yet")
+            }
             Some((handle, terminal)) => act(handle, terminal.as_ref()),
             None => Kind::NotFound.fail(format!("the command with pid {} has ended", self.pid)),
         }

@@ -10,6 +10,7 @@ use bulkhead_runtime::kept::Kept;
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use utoipa::ToSchema;
 
@@ -20,6 +21,9 @@ use super::usage::{Meter, Reading};
 use super::{Connection, Manager, blocking, lock, no_sandbox};
 use crate::db::after;
 use crate::error::{Kind, Result};
+
+/// Threads that may wait for one sandbox, so that one which stands still cannot take them all.
+const WORKERS: usize = 8;
 
 /// What becomes of a sandbox when its time is up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -69,6 +73,7 @@ pub struct Sandbox {
     /// Cancelled when its removal begins.
     pub gone: CancellationToken,
     record: Mutex<Record>,
+    workers: Arc<Semaphore>,
     /// Held while its state changes.
     pub(super) turn: Mutex<()>,
     pub(super) processes: Processes,
@@ -98,6 +103,7 @@ impl Sandbox {
             manager,
             gone,
             record,
+            workers: Semaphore::new(WORKERS).into(),
             turn,
             processes,
             contexts,
@@ -131,8 +137,9 @@ impl Sandbox {
         self: &Arc<Self>,
         work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let this = self.clone();
+        let (this, worker) = (self.clone(), self.workers.clone().acquire_owned().await);
         blocking(move || {
+            let _worker = worker;
             work(&this).map_err(|error| {
                 // The operator can remove it from the command line, and its lifetime can end.
                 if !this.kept.exists() {
