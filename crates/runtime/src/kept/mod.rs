@@ -22,6 +22,7 @@
 //! ```
 
 pub mod dial;
+mod diff;
 mod exec;
 mod foreground;
 mod hold;
@@ -43,6 +44,7 @@ use std::time::SystemTime;
 use bulkhead_plan::Plan;
 use bulkhead_store::{Pins, Stacks};
 
+pub use self::diff::Difference;
 pub(crate) use self::foreground::Foreground;
 pub(crate) use self::keeper::keep_if_asked;
 pub use self::output::Output;
