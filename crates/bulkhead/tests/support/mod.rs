@@ -146,6 +146,14 @@ impl Host {
         command
     }
 
+    /// The same in a network namespace of its own, where it reaches only the servers that it starts.
+    pub fn offline(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = self.command("unshare");
+        command.args(if self.uid() == 0 { &["-n"][..] } else { &["-nc", "--keep-caps"] });
+        command.args(["sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"]).arg(program);
+        command
+    }
+
     /// `bulkhead` with these words.
     pub fn bulkhead(&self, words: &str) -> Command {
         let mut command = self.command(&self.binary);
