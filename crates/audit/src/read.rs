@@ -1,7 +1,7 @@
 //! Reads a log's lines, also while it is being written.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use serde_json::Value;
@@ -25,6 +25,17 @@ impl Reader {
             return Err(io::Error::other("it is not a regular file"));
         }
         Ok(Self { file: BufReader::new(File::open(path)?), partial: Vec::new(), lines: 0 })
+    }
+
+    /// Opens a log to go on from an earlier reader's [`position`](Self::position).
+    pub fn resume(path: &Path, position: u64) -> io::Result<Self> {
+        let mut reader = Self::open(path)?;
+        reader.file.seek(SeekFrom::Start(position)).map(|_| reader)
+    }
+
+    /// Where the next record starts.
+    pub fn position(&mut self) -> io::Result<u64> {
+        Ok(self.file.stream_position()? - self.partial.len() as u64)
     }
 
     /// The next whole line with its end, or as much of an overlong one as is read at once.

@@ -4,6 +4,7 @@
 //! lists. Each protocol is a thin adapter over it, and `http` joins them on one port.
 
 mod api;
+mod dashboard;
 mod db;
 mod error;
 mod http;

@@ -6,6 +6,7 @@ mod api_files;
 mod api_lifecycle;
 mod api_ports;
 mod api_tokens;
+mod dashboard;
 mod python;
 mod rig;
 #[path = "../support/mod.rs"]

@@ -73,6 +73,7 @@ pub fn routes(manager: &Shared) -> Router<Shared> {
         .merge(snapshots::routes())
         .merge(network::routes())
         .merge(tools::routes())
+        .merge(crate::dashboard::routes())
         .merge(usage::routes())
         .split_for_parts();
     let document = Bytes::from(complete(json!(document)).to_string());

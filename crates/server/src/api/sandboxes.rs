@@ -308,11 +308,21 @@ struct Stats {
     history: Vec<Sample>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Since {
+    /// Leaves the samples up to this time out of the history.
+    after_ms: Option<i64>,
+}
+
 /// What it uses now. This does not wake it.
-#[utoipa::path(get, path = "/v1/sandboxes/{id}/stats", responses((status = 200, body = Stats)))]
-async fn get_stats(access: Access) -> Result<Json<Stats>> {
-    let history = access.samples().await?;
-    Ok(Json(Stats { now: history.last().copied().unwrap_or_default(), history }))
+#[utoipa::path(get, path = "/v1/sandboxes/{id}/stats", params(Since),
+    responses((status = 200, body = Stats)))]
+async fn get_stats(access: Access, Query(since): Query<Since>) -> Result<Json<Stats>> {
+    let mut history = access.samples().await?;
+    let now = history.last().copied().unwrap_or_default();
+    history.retain(|it| Some(it.time_ms) > since.after_ms);
+    Ok(Json(Stats { now, history }))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -31,6 +31,7 @@ fn router(manager: &Shared) -> Router {
         .route("/health", get(health))
         .route("/metrics", get(metrics::show).with_state(watcher.clone()))
         .merge(api::routes(manager))
+        .merge(crate::dashboard::pages())
         .fallback(async || Kind::NotFound.because("there is no such route; see /v1/openapi.json"))
         .with_state(manager.clone());
     // A sandbox's own name never reaches the routes above, whatever its path.

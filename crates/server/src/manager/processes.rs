@@ -30,6 +30,7 @@ const CHUNK: usize = 32 << 10;
 /// Chunks that wait for one listener.
 const QUEUE: usize = 8;
 const MAX_BACKLOG: usize = 256 << 10;
+const MAX_TAIL: usize = 8 << 10;
 /// Commands of one sandbox: running, and ended ones that can still be asked about.
 const MAX_RUNNING: usize = 128;
 const MAX_ENDED: usize = 16;
@@ -95,6 +96,8 @@ struct Audience {
     listeners: Vec<mpsc::Sender<Event>>,
     backlog: VecDeque<Event>,
     backlog_bytes: usize,
+    /// The last output, whether or not anyone has had it.
+    tail: Vec<u8>,
     end: Option<Event>,
 }
 
@@ -248,6 +251,10 @@ impl Process {
         }
     }
 
+    pub fn tail(&self) -> Vec<u8> {
+        lock(&self.audience).tail.clone()
+    }
+
     /// Its output that nobody has had, and all from now on. The last event is its end.
     pub fn listen(&self) -> Result<mpsc::Receiver<Event>> {
         let mut audience = lock(&self.audience);
@@ -381,6 +388,7 @@ impl Process {
         if bytes.is_empty() {
             return 0;
         }
+        lock(&self.audience).remember(bytes);
         let event = [Event::Stdout, Event::Stderr][which](Bytes::copy_from_slice(bytes));
         loop {
             let listeners = {
@@ -405,6 +413,12 @@ impl Process {
 }
 
 impl Audience {
+    fn remember(&mut self, bytes: &[u8]) {
+        let bytes = &bytes[bytes.len().saturating_sub(MAX_TAIL)..];
+        self.tail.drain(..(self.tail.len() + bytes.len()).saturating_sub(MAX_TAIL));
+        self.tail.extend_from_slice(bytes);
+    }
+
     fn keep(&mut self, event: Event) {
         let weight = |event: &Event| match event {
             Event::Stdout(bytes) | Event::Stderr(bytes) => bytes.len() + 64,
