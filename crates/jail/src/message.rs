@@ -151,6 +151,8 @@ pub enum Notice {
     MemorySaved(Result<(), String>),
     /// A tracked job's process id inside. [`Notice::Started`] follows.
     Pid(u32, u32),
+    /// Whether the job whose end follows leaves a guest with no process, and nothing in `/dev/shm`.
+    Vacant(bool),
 }
 
 /// How a job ended.

@@ -67,6 +67,7 @@ pub enum ToHost {
     Frozen,
     Flow(Flow),
     Pid(u32, u32),
+    Vacant(bool),
 }
 
 /// About one stream, in either direction.

@@ -52,6 +52,28 @@ fn a_fork_and_a_restore_resume_processes_with_fresh_entropy_time_and_handles() {
 }
 
 #[test]
+fn an_apply_restarts_only_a_guest_that_has_nothing_to_lose() {
+    for variant in ["gvisor", "microvm-warm"] {
+        let host = Host::new();
+        let (lab, tier) = (Lab(&host), host.prepare(variant));
+        lab.create("a", &format!("{tier} --workspace-mode review"));
+        let after_apply = |before: &str, after: &str| {
+            lab.sh("a", &format!("echo $$ >>file; {before}")).clean();
+            lab.ask("apply a").clean();
+            lab.sh("a", after).clean().to_owned()
+        };
+        assert_eq!(after_apply("touch /dev/shm/kept", "ls /dev/shm; rm /dev/shm/kept"), "kept");
+        after_apply(
+            "sleep 300 >/dev/null 2>&1 & echo $! >~/pid",
+            "kill $(cat ~/pid); while [ -e /proc/$(cat ~/pid) ]; do sleep 0.1; done",
+        );
+        after_apply("", "true");
+        lab.write("file", "the host's");
+        assert_eq!(lab.sh("a", "cat file").clean(), "the host's", "{variant}");
+    }
+}
+
+#[test]
 fn memory_is_resumed_once_and_only_under_the_same_plan() {
     let host = Host::new();
     let (lab, tier) = (Lab(&host), host.prepare("microvm-warm"));

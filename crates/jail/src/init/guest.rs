@@ -1,7 +1,7 @@
 //! Init's two parts in a tier with a guest: outside it, as the bridge's parent, and inside it.
 
 use std::ffi::CString;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
@@ -12,7 +12,7 @@ use bulkhead_sys::seccomp;
 use bulkhead_sys::spawn::Exec;
 use rustix::mount::{MountFlags, mount};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::process::{DumpableBehavior, chdir, fchdir, pivot_root, set_dumpable_behavior};
+use rustix::process::{DumpableBehavior, Pid, chdir, fchdir, pivot_root, set_dumpable_behavior};
 use rustix::thread::CapabilitySet;
 
 use super::confine::{Wall, give_up_privilege};
@@ -24,6 +24,7 @@ use crate::error::{Result, Step};
 use crate::grant::copy_tree;
 use crate::message::Notice;
 use crate::monitor::{BRIDGE, Confinement, Monitor, OLD_ROOT, ROOT, VIEW};
+use crate::processes;
 use crate::seccomp::{filter, in_gvisor};
 
 /// How long a request may wait for a bridge that has stopped listening.
@@ -107,5 +108,14 @@ pub fn serve_in_guest(
     };
     let calls = calls.step("install the seccomp filter")?;
     channel.send(&Notice::Ready(Vec::new()), &[]).step("tell the agent")?;
-    Server::new(channel, None, calls, oom_score, None)?.run()
+    Server::new(channel, None, calls, oom_score, None)?.in_guest().run()
+}
+
+/// Whether ending this guest would lose nothing. `leader` is about to exit.
+pub(super) fn is_vacant(leader: Option<Pid>) -> bool {
+    let Ok(proc) = File::open("/proc") else { return false };
+    let all = processes::numbers(proc);
+    !all.is_empty()
+        && all.iter().all(|pid| pid.is_init() || Some(*pid) == leader)
+        && fs::read_dir("/dev/shm").is_ok_and(|mut entries| entries.next().is_none())
 }

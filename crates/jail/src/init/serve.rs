@@ -16,7 +16,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::calls::Calls;
-use super::guest::{Booting, Guest};
+use super::guest::{self, Booting, Guest};
 use super::root::open_path;
 use super::{command, ready, session};
 use crate::channel::{Channel, borrow_all};
@@ -50,6 +50,7 @@ pub(super) struct Server<'a> {
     children: signal::Listener,
     oom_score: Option<File>,
     has_siblings: bool,
+    in_guest: bool,
     deadline: Option<Instant>,
     jobs: Vec<Running>,
     guest: Option<Guest>,
@@ -74,6 +75,7 @@ impl<'a> Server<'a> {
             children,
             oom_score,
             has_siblings: false,
+            in_guest: false,
             deadline,
             jobs,
             guest: None,
@@ -83,6 +85,10 @@ impl<'a> Server<'a> {
 
     pub fn with_guest(self, guest: Guest) -> Self {
         Self { guest: Some(guest), ..self }
+    }
+
+    pub fn in_guest(self) -> Self {
+        Self { in_guest: true, ..self }
     }
 
     pub fn with_siblings(self, has_siblings: bool) -> Self {
@@ -204,7 +210,7 @@ impl<'a> Server<'a> {
         self.set_oom_score(b"0");
         match started {
             Ok(handle) => self.jobs.push(Running { id, last, deadline, handle }),
-            Err(ending) => self.announce_end(id, last, ending)?,
+            Err(ending) => self.announce_end(id, last, None, ending)?,
         }
         Ok(())
     }
@@ -269,6 +275,7 @@ impl<'a> Server<'a> {
                 | Notice::Stopped(..)
                 | Notice::Used(..)
                 | Notice::Counted(..)
+                | Notice::Vacant(_)
                 | Notice::TracingRefused
                 | Notice::MemorySaved(_)),
             ) => self.tell(&notice),
@@ -309,13 +316,22 @@ impl<'a> Server<'a> {
     }
 
     fn end(&mut self, index: usize, ending: Ending) -> Result<()> {
-        let Running { id, last, .. } = self.jobs.remove(index);
-        self.announce_end(id, last, ending)
+        let Running { id, last, handle, .. } = self.jobs.remove(index);
+        let leader = if let Handle::Leader(_, pid) = handle { Some(pid) } else { None };
+        self.announce_end(id, last, leader, ending)
     }
 
-    fn announce_end(&mut self, id: u32, last: bool, ending: Ending) -> Result<()> {
+    fn announce_end(
+        &mut self,
+        id: u32,
+        last: bool,
+        leader: Option<Pid>,
+        ending: Ending,
+    ) -> Result<()> {
         if last {
             self.kill_all();
+        } else if self.in_guest {
+            self.tell(&Notice::Vacant(guest::is_vacant(leader)))?;
         }
         self.tell(&Notice::Ended(id, ending))
     }

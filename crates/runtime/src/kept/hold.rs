@@ -103,7 +103,7 @@ pub(super) struct Held<'a> {
     keeper: Option<Peer>,
     /// Whether unmounting it would lose nothing.
     pub idle: bool,
-    memory: bool,
+    pub memory: bool,
 }
 
 impl Held<'_> {

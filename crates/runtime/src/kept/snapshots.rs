@@ -88,7 +88,8 @@ impl Kept {
         }
         let tops = stacks.each().into_iter().filter_map(|stack| stack.first());
         let untouched = tops.map(|top| store.is_empty(top)).collect::<Result<Vec<_>, _>>()?;
-        let seal = held.idle && untouched.contains(&false);
+        // A machine whose memory is saved goes on, so that it and its copies need no boot.
+        let seal = held.idle && !held.memory && untouched.contains(&false);
         if seal {
             held.unmount(false)?;
         }

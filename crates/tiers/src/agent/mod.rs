@@ -183,6 +183,7 @@ impl Agent {
         match notice {
             Notice::Ready(_) => self.wire.send(ToHost::Booted),
             Notice::Failed(why) => return Err(io::Error::other(why)),
+            Notice::Vacant(vacant) => self.wire.send(ToHost::Vacant(vacant)),
             Notice::TracingRefused => self.wire.send(ToHost::TracingRefused),
             notice => {
                 if matches!(notice, Notice::Down(_)) {

@@ -46,6 +46,8 @@ pub struct Jobs {
     last_end: Option<Instant>,
     /// What the guest's cgroup has counted, until the next job ends.
     pub counted: Option<(u64, u64)>,
+    /// What the guest has said of itself since the last job was started.
+    pub vacant: bool,
 }
 
 impl Jobs {
@@ -89,6 +91,7 @@ impl Jobs {
                 streams.add(id, pipe, Kind::Sink)?;
             }
         }
+        self.vacant = false;
         self.all.insert(job.id, Running { last: job.last, ..running });
         wire.send(ToGuest::Start(job, ids, terminal));
         Ok(())
@@ -182,7 +185,11 @@ impl Jobs {
             let counted = self.counted.take().map(|it| Notice::Counted(it.0, it.1));
             let used = job.used.map(|totals| Notice::Used(id, totals));
             let ended = job.ending.map(|(ending, _)| Notice::Ended(id, ending));
-            [counted, used, ended].iter().flatten().try_for_each(|it| init.send(it, &[]))?;
+            let vacant = (!job.last).then_some(Notice::Vacant(self.vacant));
+            [counted, vacant, used, ended]
+                .iter()
+                .flatten()
+                .try_for_each(|it| init.send(it, &[]))?;
             self.last_end = Some(now);
         }
         let wait = |job: &Running| match job.ending {

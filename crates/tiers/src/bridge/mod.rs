@@ -213,6 +213,10 @@ impl<'a> Bridge<'a> {
                 jobs.counted = Some((killed, refused));
                 Ok(())
             }
+            (ToHost::Vacant(vacant), ..) => {
+                jobs.vacant = vacant;
+                Ok(())
+            }
             (ToHost::TracingRefused, ..) => match std::mem::replace(&mut self.told_of_tracer, true)
             {
                 false => init.send(&Notice::TracingRefused, &[]),

@@ -123,7 +123,7 @@ proptest! {
             prop_assert!(matches!(
                 notice,
                 Notice::Ended(JOB, _) | Notice::Used(JOB, _) | Notice::Started(JOB)
-                    | Notice::Pid(JOB, _) | Notice::Counted(..) | Notice::TracingRefused
+                    | Notice::Pid(JOB, _) | Notice::Counted(..) | Notice::Vacant(_) | Notice::TracingRefused
             ));
         }
     }

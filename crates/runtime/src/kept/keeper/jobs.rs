@@ -42,14 +42,16 @@ pub struct Jobs {
     ended: VecDeque<JobInfo>,
     pub unclaimed: VecDeque<Unclaimed>,
     count: u32,
+    /// With a guest, whose processes cannot be seen from here: whether it has none.
+    pub vacant: Option<bool>,
     pub pipes: Vec<OwnedFd>,
     output: Writer,
 }
 
 impl Jobs {
     pub fn new(folder: &Path) -> Self {
-        let (running, ended, unclaimed, count, pipes) = Default::default();
-        Self { running, ended, unclaimed, count, pipes, output: Writer::new(folder) }
+        let (running, ended, unclaimed, count, vacant, pipes) = Default::default();
+        Self { running, ended, unclaimed, count, vacant, pipes, output: Writer::new(folder) }
     }
 
     pub fn list(&self) -> Vec<JobInfo> {
@@ -167,6 +169,7 @@ impl Keeper {
                     self.reply(caller, &Reply::Stopped(signal), &[]);
                 }
             }
+            (Notice::Vacant(vacant), _) => self.jobs.vacant = Some(vacant),
             (Notice::Used(number, totals), _) => {
                 self.jobs.running.entry(number).and_modify(|job| job.used = Some(totals));
             }

@@ -19,6 +19,7 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{env, io, process};
 
 use bulkhead_plan::Report;
+use bulkhead_plan::Tier;
 use bulkhead_plan::report::Exit;
 use bulkhead_store::Pins;
 use bulkhead_sys::signal::Signals;
@@ -178,6 +179,8 @@ impl Keeper {
         _ = env::set_current_dir("/");
 
         let mut sandbox = sandbox?;
+        let has_guest = matches!(plan.tier, Tier::Gvisor | Tier::Microvm);
+        self.jobs.vacant = has_guest.then_some(options.purpose == Purpose::Saving);
         if had_memory && options.purpose == Purpose::Saving {
             sandbox.report.notes.push(memory::DOES_NOT_FIT.into());
         }

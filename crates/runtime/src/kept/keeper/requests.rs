@@ -201,8 +201,9 @@ impl Keeper {
                 .and_then(|root| root.folder(folder.as_ref()).and_then(|it| it.list()).ok());
             entries.is_some_and(|entries| entries.iter().all(|(name, _)| name == "home"))
         };
+        let has_only_init = || self.processes().is_some_and(|all| all.len() == 1);
         self.jobs.running.is_empty()
-            && self.processes().is_some_and(|all| all.len() == 1)
+            && self.jobs.vacant.unwrap_or_else(has_only_init)
             && is_empty("/run")
             && is_empty("/dev/shm")
     }
