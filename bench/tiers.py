@@ -34,6 +34,11 @@ BOOT = (
     "mitigations=off norandmaps init_on_alloc=0 randomize_kstack_offset=off "
     "rdinit=/busybox -- reboot -f"
 )
+SKIPPED = (
+    "initcall_blacklist=cubictcp_register,bpf_tcp_ca_kfunc_init,bpf_prog_test_run_init,kfunc_init,"
+    "bpf_key_sig_kfuncs_init,bpf_rstat_kfunc_init,trace_eval_init,tracer_init_tracefs,"
+    "init_blk_tracer,init_kprobe_trace,crypto_kdf108_init"
+)
 FILES = """set -e; start=$(date +%s.%N); mkdir out; tar -xf ../files.tar -C out
     tar -cf - out | wc -c >/dev/null; rm -r out; echo $start $(date +%s.%N)"""
 
@@ -63,8 +68,14 @@ def gvisor(rig: Rig) -> None:
     container = {"ociVersion": "1.0.2", "root": {"path": "/", "readonly": True}}
     Path("config.json").write_text(json.dumps(container | {"process": process}))
     for tier in [name for name in TIERS if name.startswith("gvisor")]:
-        bare = f"--root={rig.folder}/runsc --ignore-cgroups --network=none --overlay2=none run bare"
-        contenders = {"bare runsc": timed([f"{TIERS[tier][1]}/runsc", *bare.split()])}
+        runsc = f"{TIERS[tier][1]}/runsc --root={rig.folder}/runsc --ignore-cgroups --overlay2=none"
+        ours = "--rootless --network=host --file-access=shared --host-uds=open"
+        if b"directfs" in Path(runsc.split()[0]).read_bytes():
+            ours += " --directfs=false"
+        contenders = {
+            name: timed(f"{runsc} {flags} run bare".split())
+            for name, flags in [("bare runsc", "--network=none"), ("the same, our flags", ours)]
+        }
         rig.compare("true, ms", contenders | {tier: timed([*on(rig, tier), "true"])})
 
 
@@ -72,7 +83,9 @@ def microvm(rig: Rig) -> None:
     shutil.copy("/bin/busybox", "busybox")
     subprocess.run("echo busybox | cpio --quiet -o -H newc >../initrd", shell=True, check=True)
     ours = {name: timed([*on(rig, name), "true"]) for name in TIERS if name.startswith("microvm")}
-    rig.compare("true, ms", {"bare QEMU, to an init": timed([*QEMU.split(), BOOT])} | ours)
+    bare = {"bare QEMU, to an init": BOOT, "the same, skipping as we do": f"{SKIPPED} {BOOT}"}
+    contenders = {name: timed([*QEMU.split(), words]) for name, words in bare.items()}
+    rig.compare("true, ms", contenders | ours)
 
 
 def beneath(pid: int) -> list[int]:

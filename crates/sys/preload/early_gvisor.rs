@@ -1,5 +1,6 @@
 //! A library to preload under gVisor releases before 2023. They refuse `AT_NO_AUTOMOUNT`, which
 //! `ls` and `stat` always pass, and their `read` and `write` do not wait for a host's socket.
+//! Their terminals refuse `TCSAFLUSH`, with which password prompts turn the echo off.
 
 #![no_std]
 
@@ -9,12 +10,15 @@ const AT_NO_AUTOMOUNT: c_int = 0x800;
 const EAGAIN: c_int = 11;
 const F_GETFL: c_int = 3;
 const O_NONBLOCK: c_int = 0x800;
+const TCSETS: c_long = 0x5402;
+const TCSETSW: c_long = 0x5403;
 const STATX: c_long = if cfg!(target_arch = "x86_64") { 332 } else { 291 };
 
 unsafe extern "C" {
     fn syscall(number: c_long, ...) -> c_long;
     fn __errno_location() -> *mut c_int;
     fn fcntl(fd: c_int, request: c_int, ...) -> c_int;
+    fn ioctl(fd: c_int, request: c_long, ...) -> c_int;
     fn __read(fd: c_int, to: *mut c_void, count: usize) -> isize;
     fn __write(fd: c_int, from: *const c_void, count: usize) -> isize;
     fn recv(fd: c_int, to: *mut c_void, count: usize, flags: c_int) -> isize;
@@ -61,6 +65,14 @@ pub unsafe extern "C" fn write(fd: c_int, from: *const c_void, count: usize) -> 
         let result = __write(fd, from, count);
         if gave_up(fd, result) { send(fd, from, count, 0) } else { result }
     }
+}
+
+/// # Safety
+/// As for libc's function of this name.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tcsetattr(fd: c_int, when: c_int, modes: *const c_void) -> c_int {
+    // SAFETY: the kernel reads its own `termios`, with which libc's begins.
+    unsafe { ioctl(fd, if when == 0 { TCSETS } else { TCSETSW }, modes) }
 }
 
 #[panic_handler]

@@ -62,6 +62,17 @@ fn gvisor_limits_processes() {
 }
 
 #[test]
+fn a_password_prompt_can_turn_the_echo_off_under_gvisor() {
+    let program = "import os; from termios import *; _, end = os.openpty(); modes = tcgetattr(end)\n\
+                   print(modes[3] & ECHO); modes[3] &= ~ECHO; tcsetattr(end, TCSAFLUSH, modes)\n\
+                   print(tcgetattr(end)[3] & ECHO)";
+    for variant in ["gvisor", "gvisor-2024"] {
+        let host = Host::new();
+        assert_eq!(host.python(&host.prepare(variant), program).clean(), "8\n0", "{variant}");
+    }
+}
+
+#[test]
 fn the_monitor_is_in_the_jail() {
     each_guest(|host, tier| {
         let mut running = host.start(tier, "echo ready; read line");
