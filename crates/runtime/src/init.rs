@@ -69,6 +69,11 @@ impl Init {
         })
     }
 
+    /// Whether it has asked for another sandbox, whose writes to its workspace init cannot count.
+    pub fn has_nested(&self) -> bool {
+        self.nest.as_ref().is_some_and(Nest::was_used)
+    }
+
     /// Whether any sub-agent runs beneath the sandbox.
     pub fn has_agents(&self) -> bool {
         self.nest.as_ref().is_some_and(Nest::has_agents)

@@ -16,7 +16,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
@@ -162,6 +162,7 @@ pub(crate) struct Nest {
 struct Callers {
     state: Mutex<(Vec<Arc<UnixStream>>, bool)>,
     changed: Condvar,
+    any: AtomicBool,
 }
 
 impl Callers {
@@ -265,6 +266,10 @@ impl Nest {
         with_all_blocked(|| thread::Builder::new().spawn(accept)).map(drop).step("start a thread")
     }
 
+    pub fn was_used(&self) -> bool {
+        self.callers.any.load(Ordering::SeqCst)
+    }
+
     pub fn has_agents(&self) -> bool {
         self.agents.load(Ordering::SeqCst) > 0
     }
@@ -290,6 +295,7 @@ fn commit(
             "a sandbox may run {MAX_SIBLINGS} siblings at once; wait for one, or end a context"
         )));
     }
+    callers.any.store(true, Ordering::SeqCst);
     let spawn = || {
         let mut letter = File::from(memfd_create("commission", MemfdFlags::CLOEXEC)?);
         letter.write_all(&serde_json::to_vec(commission)?).and(letter.rewind())?;

@@ -301,7 +301,7 @@ impl Sandbox {
     /// Ends all but the audit log.
     pub(crate) fn take_down(self) -> Result<(Report, Jail)> {
         let Self { mut init, stored, prompter, mut report, watch, born, mut counted, .. } = self;
-        let was_ending = init.ending;
+        let (was_ending, nested) = (init.ending, init.has_nested());
         let totals = init.take_down()?;
         if !was_ending {
             counted = init.jail.counters();
@@ -321,7 +321,8 @@ impl Sandbox {
         }));
         drop(init.network);
 
-        watch.end(totals.is_none_or(|it| it.wrote_to_disk) || wall > LONG_RUN).add_to(&mut report);
+        let wrote = nested || totals.is_none_or(|it| it.wrote_to_disk);
+        watch.end(wrote || wall > LONG_RUN).add_to(&mut report);
         report.notes.extend(stored.and_then(Stored::close));
         Ok((report, init.jail))
     }

@@ -32,6 +32,8 @@ pub struct Settings {
     pub max_sandboxes: usize,
     /// How long a sandbox lives unless its client says otherwise.
     pub timeout: Option<Duration>,
+    /// How long an MCP session lasts with no call and no open stream.
+    pub mcp_idle: Duration,
     /// Whether it serves one program, and ends with its sandboxes when its standard input does.
     pub ephemeral: bool,
 }
@@ -74,6 +76,7 @@ impl Settings {
             prices: None,
             max_sandboxes: 4096,
             timeout: Some(Duration::from_hours(1)),
+            mcp_idle: Duration::from_mins(15),
             ephemeral: false,
         }
     }

@@ -39,6 +39,9 @@ pub struct Serve {
     /// Sandboxes at once, of all tenants [default: 4096]
     #[arg(long, value_name = "N")]
     max_sandboxes: Option<usize>,
+    /// End an MCP session, and its sandbox, this long after its client has gone [default: 15m]
+    #[arg(long, value_name = "TIME")]
+    mcp_idle: Option<String>,
     /// Serve one program: print a URL and a token as JSON, and remove all when stdin closes
     #[arg(long)]
     ephemeral: bool,
@@ -52,6 +55,11 @@ impl Action for Serve {
         let mut images = vec![image::settle(&mut plan)?];
         let usual = if self.ephemeral { "127.0.0.1:0" } else { "127.0.0.1:8700" };
         let mut settings = Settings::new(address(self.listen.as_deref().unwrap_or(usual))?, plan);
+        if let Some(text) = &self.mcp_idle {
+            let bad = |why: String| Error::new(format!("--mcp-idle: {}", shown(why)));
+            let idle = bulkhead_policy::duration(text).map_err(bad)?;
+            settings.mcp_idle = idle.ok_or_else(|| bad("give a time, such as 1h".into()))?;
+        }
         for template in &self.template {
             let (name, reference) = pair("--template", template, "NAME=IMAGE")?;
             let mut plan = settings.policy.clone();

@@ -44,6 +44,15 @@ fn a_sub_agent_is_run_as_any_command_is_and_the_logs_link_the_two() {
 }
 
 #[test]
+fn what_a_sub_agent_leaves_for_the_host_to_run_is_named_when_its_parent_ends() {
+    let host = Host::new();
+    (0..30).for_each(|number| _ = host.folder(&format!("{number}/a")));
+    host.folder("z/a/b/c");
+    let ran = host.run(GRANT, "bulkhead run -- sh -c 'echo x >z/a/b/c/.envrc' 2>/dev/null");
+    assert!(ran.code == 0 && ran.stderr.contains("z/a/b/c/.envrc"), "{ran:?}");
+}
+
+#[test]
 fn a_sub_agent_gets_a_terminal_and_signals() {
     let host = Host::new();
     let mut screen = Screen::new(&host);

@@ -33,6 +33,12 @@ fn the_shell_keeps_its_state_whatever_a_command_does() {
         assert_eq!(client.sh("pwd; echo ${x-unset}").ok(), "/tmp\nunset");
         client.sh("kill -9 $$").fails("the shell exited");
         assert!(client.sh("exec echo replaced").ok().starts_with("replaced"));
+        client.sh("(until [ -e ~/go ]; do sleep 0.05; done; kill -9 $$) &").ok();
+        client.call("upload_file", json!({"path": "~/go", "content": ""})).ok();
+        eventually("its end is told", || {
+            let said = client.sh("true").0.to_string();
+            said.contains("shell was killed") || said.contains("shell exited")
+        });
         assert_eq!(client.sh("echo alive").ok(), "alive");
     });
 }

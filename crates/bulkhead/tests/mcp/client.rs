@@ -82,7 +82,6 @@ impl Client {
     }
 
     /// Leaves without a word, as a client that has crashed.
-    #[allow(dead_code, reason = "the server's tests use it")]
     pub fn kill(mut self) {
         self.running.child.kill().unwrap();
     }

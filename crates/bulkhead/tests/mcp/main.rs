@@ -5,6 +5,10 @@ mod bash;
 mod client;
 mod code;
 mod files;
+mod http;
+#[allow(dead_code, reason = "the server's tests use the rest")]
+#[path = "../server/rig.rs"]
+mod rig;
 #[allow(dead_code, reason = "the network's tests use the rest")]
 #[path = "../network/servers.rs"]
 mod servers;

@@ -30,7 +30,7 @@ fn boot(modules: &str) -> usize {
 
 #[test]
 fn limits_and_egress_hold_on_cgroup_v2() {
-    assert_eq!(boot("landlock,yama,apparmor"), 25);
+    assert_eq!(boot("landlock,yama,apparmor"), 27);
 }
 
 #[test]

@@ -32,6 +32,7 @@ fn router(manager: &Shared) -> Router {
         .route("/metrics", get(metrics::show).with_state(watcher.clone()))
         .merge(api::routes(manager))
         .merge(crate::dashboard::pages())
+        .merge(crate::mcp::routes())
         .fallback(async || Kind::NotFound.because("there is no such route; see /v1/openapi.json"))
         .with_state(manager.clone());
     // A sandbox's own name never reaches the routes above, whatever its path.

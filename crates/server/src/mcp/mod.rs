@@ -1,10 +1,12 @@
 //! A sandbox's tools over the Model Context Protocol.
 
+mod http;
+mod session;
 mod stdio;
 
 use std::borrow::Cow;
 
-use bulkhead_tools::toolbox::{Answer, Content, Spec};
+use bulkhead_tools::toolbox::{self, Answer, Content, Spec};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
     ListToolsResult, PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig,
@@ -14,7 +16,9 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::Value;
 
+pub(crate) use self::http::routes;
 pub use self::stdio::serve_stdio;
+use crate::error::{Result, quoted};
 
 /// The most in one message: a file of 16 MiB, in base64 with line ends.
 const MAX_MESSAGE: usize = 24 << 20;
@@ -28,15 +32,11 @@ trait Tools: Send + Sync + 'static {
     /// The newest version of the protocol that it serves.
     const NEWEST: ProtocolVersion = ProtocolVersion::LATEST;
 
-    fn list(&self, request: &Request) -> Result<Vec<Spec>, ErrorData>;
+    fn list(&self) -> Vec<Spec>;
 
     /// Dropping the future cancels the call.
-    fn call(
-        &self,
-        name: String,
-        input: Value,
-        request: &Request,
-    ) -> impl Future<Output = Result<Answer, ErrorData>> + Send;
+    fn call(&self, name: &'static str, input: Value)
+    -> impl Future<Output = Result<Answer>> + Send;
 }
 
 struct Handler<T>(T);
@@ -55,7 +55,7 @@ impl<T: Tools> ServerHandler for Handler<T> {
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
-        request: Request,
+        _: Request,
     ) -> Result<ListToolsResult, ErrorData> {
         let tool = |spec: Spec| {
             Tool::new(
@@ -64,7 +64,7 @@ impl<T: Tools> ServerHandler for Handler<T> {
                 spec.schema.as_object().cloned().unwrap_or_default(),
             )
         };
-        Ok(ListToolsResult::with_all_items(self.0.list(&request)?.into_iter().map(tool).collect()))
+        Ok(ListToolsResult::with_all_items(self.0.list().into_iter().map(tool).collect()))
     }
 
     async fn call_tool(
@@ -72,10 +72,15 @@ impl<T: Tools> ServerHandler for Handler<T> {
         call: CallToolRequestParams,
         request: Request,
     ) -> Result<CallToolResponse, ErrorData> {
-        let answer =
-            self.0.call(call.name.into(), call.arguments.unwrap_or_default().into(), &request);
-        let answer = request.ct.run_until_cancelled(answer).await;
-        let answer = answer.unwrap_or_else(|| Ok(Answer::error("The call was cancelled.")))?;
+        let unknown =
+            || ErrorData::invalid_params(format!("there is no tool {}", quoted(&call.name)), None);
+        let (name, _) = toolbox::named(&call.name).ok_or_else(unknown)?;
+        let answer = self.0.call(name, call.arguments.unwrap_or_default().into());
+        // A refusal is a result, so that the model hears its reason.
+        let answer = match request.ct.run_until_cancelled(answer).await {
+            Some(answer) => answer.unwrap_or_else(|error| Answer::error(error.message)),
+            None => Answer::error("the call was cancelled"),
+        };
         let block = |part| match part {
             Content::Text(text) => ContentBlock::text(text),
             Content::Image { media_type, data } => ContentBlock::image(data, media_type),

@@ -3,15 +3,15 @@
 use std::io;
 use std::sync::Arc;
 
-use bulkhead_tools::Error;
 use bulkhead_tools::toolbox::{Answer, Cancel, Spec, Toolbox};
+use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::{ErrorData, ServiceExt};
 use serde_json::Value;
-use tokio::task::spawn_blocking;
 
-use super::{Handler, MAX_MESSAGE, Request, Tools};
+use super::{Handler, MAX_MESSAGE, Tools};
+use crate::error::Result;
+use crate::manager::blocking;
 
 /// Serves `toolbox` until the client closes standard input.
 pub fn serve_stdio(toolbox: Toolbox) -> io::Result<()> {
@@ -30,19 +30,13 @@ pub fn serve_stdio(toolbox: Toolbox) -> io::Result<()> {
 }
 
 impl Tools for Arc<Toolbox> {
-    fn list(&self, _: &Request) -> Result<Vec<Spec>, ErrorData> {
-        Ok(Toolbox::list(self))
+    fn list(&self) -> Vec<Spec> {
+        Toolbox::list(self)
     }
 
-    async fn call(&self, name: String, input: Value, _: &Request) -> Result<Answer, ErrorData> {
+    async fn call(&self, name: &'static str, input: Value) -> Result<Answer> {
         let (toolbox, cancel) = (self.clone(), Cancel::new());
         let _guard = cancel.on_drop();
-        match spawn_blocking(move || Toolbox::call(&toolbox, &name, input, &cancel)).await {
-            Ok(Err(error @ Error::NoSuchTool(_))) => {
-                Err(ErrorData::invalid_params(error.to_string(), None))
-            }
-            Ok(answer) => Ok(answer.unwrap_or_else(|error| Answer::error(error.to_string()))),
-            Err(cause) => Err(ErrorData::internal_error(cause.to_string(), None)),
-        }
+        blocking(move || Ok(Toolbox::call(&toolbox, name, input, &cancel)?)).await
     }
 }

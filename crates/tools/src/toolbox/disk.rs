@@ -6,8 +6,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use bulkhead_plan::text::size;
-use bulkhead_runtime::kept::Files;
+use bulkhead_runtime::kept::{Files, Kept};
 use rustix::fs::{FallocateFlags, OFlags, fallocate};
 use rustix::io::Errno;
 
@@ -20,7 +19,7 @@ const MAX_PATH_BYTES: usize = 4095;
 
 /// One path in the sandbox.
 pub struct Place<'a> {
-    toolbox: &'a Toolbox,
+    kept: &'a Kept,
     pub files: Files,
     pub path: PathBuf,
 }
@@ -32,7 +31,7 @@ impl<'a> Place<'a> {
             return refused("`path` is a path in the sandbox, of 1 to 4095 bytes and with no NUL");
         }
         let files = toolbox.kept.files(&format!("{verb} {path}"))?;
-        Ok(Self { toolbox, path: files.root.absolute(Path::new(path)), files })
+        Ok(Self { kept: &toolbox.kept, path: files.root.absolute(Path::new(path)), files })
     }
 
     /// A regular file, and its length.
@@ -54,13 +53,12 @@ impl<'a> Place<'a> {
     /// Makes `bytes` all that `file` has from `at` on. It writes in place, so modes and links stay,
     /// and takes the space first, so a full disk leaves the file as it was.
     pub fn write(&self, file: &File, at: u64, bytes: &[u8]) -> Result<()> {
-        if let Some(limit) = self.toolbox.plan.limits.disk
-            && self.toolbox.kept.stats()?.disk_bytes.saturating_add(bytes.len() as u64) > limit
-        {
-            return refused(format!("that would pass the disk limit of {}", size(limit)));
+        let length = bytes.len() as u64;
+        let growth = (at + length).saturating_sub(file.metadata().map_or(0, |it| it.len()));
+        if growth > 0 && growth > self.kept.room()? {
+            return refused("no space is left under the sandbox's disk limit; remove files");
         }
         let write = || {
-            let length = bytes.len() as u64;
             if let Err(errno @ (Errno::NOSPC | Errno::DQUOT)) =
                 fallocate(file, FallocateFlags::KEEP_SIZE, at, length)
             {

@@ -109,7 +109,12 @@ impl Shell {
     ) -> (Clip, Ending, bool) {
         let (start, mut stopped) = (Instant::now(), false);
         let give_up = || cancel.is_cancelled() || start.elapsed() >= timeout;
-        let mut ending = None;
+        let (mut ending, since) = (None, lock(&self.heard.0).mark.take());
+        if since.is_some_and(|mark| matches!(self.understand(&mark), Ending::Exited(_))) {
+            lock(&self.heard.0)
+                .output
+                .push_line("[the earlier shell was killed, so this one is new]\n");
+        }
         if self.processes.is_empty() {
             let (mark, folder) = (&self.mark, self.folder.replace('\'', r"'\''"));
             let driver = include_str!("../../drivers/shell.sh");
@@ -137,7 +142,6 @@ impl Shell {
 
     /// A shell that has stopped reading times out.
     fn send(&self, script: String) {
-        lock(&self.heard.0).mark = None;
         _ = self.script.try_send(script);
     }
 

@@ -198,7 +198,7 @@ impl Keeper {
             return;
         };
         let Running { mut info, pid, begun, caller, held, used, .. } = job;
-        let wrote = used.is_none_or(|it| it.wrote_to_disk);
+        let wrote = used.is_none_or(|it| it.wrote_to_disk) || sandbox.init.has_nested();
         self.wrote |= wrote;
         let Ok((exit, notes)) = sandbox.conclude(&begun, Ok(ending), wrote) else { return };
         let mut report = Report::new(&*self.place.name, sandbox.report.tier, exit);
