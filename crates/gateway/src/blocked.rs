@@ -99,7 +99,7 @@ fn page(host: &Host, port: u16, why: &Decision) -> String {
     };
     let reason = match (why.reason, &why.rule) {
         (Reason::NotAllowed, _) => format!(
-            "No rule of this sandbox allows it. Whoever starts the sandbox can allow it with \
+            "No rule of this sandbox allows it. Whoever starts the sandbox can allow it with:<br>\
              <code>{}</code>",
             allow_flag(&target)
         ),

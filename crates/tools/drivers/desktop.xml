@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <!-- JWM's settings. Nothing here moves by itself, so an unchanged desktop gives the same picture. -->
 <JWM>
-  <Tray x="0" y="-1" height="28"><Programs/><Spacer width="8"/><TaskList maxwidth="240"/></Tray>
+  <Tray x="0" y="-1" height="28"><Spacer width="8"/><Programs/><TaskList maxwidth="240"/></Tray>
   <Desktops width="1" height="1"><Background type="solid">#3a5068</Background></Desktops>
   <Group><Option>tiled</Option></Group>
   <WindowStyle>

@@ -59,7 +59,7 @@ fn it_needs_its_grant_and_its_programs() {
         desk.tools.call("computer", shot.clone(), &cancel),
         Err(Error::NotGranted(..))
     ));
-    assert!(matches!(desk.tools.screen(&cancel), Err(Error::NotGranted(..))));
+    assert!(matches!(desk.tools.screen(), Err(Error::NotGranted(..))));
     assert_eq!(desk.bash("echo ${DISPLAY-none}"), "none");
 
     let refusal = Desk::new(&format!("{TOOLS} --env PATH=/nowhere")).call("computer", shot);

@@ -1,13 +1,12 @@
 //! The live picture that the dashboard shows.
 
-use bulkhead_tools::toolbox::Cancel;
 use serde_json::json;
 
 use crate::rig::{Desk, Picture};
 use crate::support::eventually;
 
 fn look(desk: &Desk) -> Option<Picture> {
-    desk.tools.screen(&Cancel::new()).unwrap().map(|png| Picture::of(&png))
+    desk.tools.screen().unwrap().map(|png| Picture::of(&png))
 }
 
 fn commands(desk: &Desk) -> usize {

@@ -218,3 +218,17 @@ fn a_login_of_version_1_opens_and_a_later_one_is_refused() {
     host.write("../state/vault/old.login", b"bulkhead-login\x02");
     host.run("--login old@a.test", "true").refused("a newer Bulkhead wrote it");
 }
+
+#[test]
+fn no_login_passes_to_a_sibling_a_sub_agent_or_a_run_that_learns() {
+    let (mock, host) = (Mock::new(), Host::new());
+    log_in(&host);
+    let flags = mock.and(&format!("{LOGIN} --tool run_code --tool subagents"));
+    let script = r#"get='curl -sS https://a.test/'; $get
+        bulkhead code --lang bash --allow a.test -c "$get"
+        bulkhead run --allow a.test -- $get
+        bulkhead run --login work@a.test -- $get"#;
+    host.run(&flags, script).fails("`logins` cannot be set from inside");
+    host.outside(&format!("bulkhead learn {} -- curl -sS https://a.test/", mock.and(LOGIN))).ok();
+    assert_eq!(mock.header("cookie"), format!("id={SESSION}, -, -, -"));
+}

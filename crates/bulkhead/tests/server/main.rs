@@ -7,6 +7,7 @@ mod api_lifecycle;
 mod api_ports;
 mod api_tokens;
 mod dashboard;
+mod desktop;
 mod python;
 mod rig;
 #[path = "../support/mod.rs"]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::extract::{self, RawQuery};
 use axum::http::StatusCode;
-use bulkhead_plan::{Plan, Tier, Tool};
+use bulkhead_plan::{Plan, Screen, Tier, Tool};
 use bulkhead_policy::ceiling::Wish;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -59,8 +59,11 @@ struct NewSandbox {
     deny: Vec<String>,
     /// The only secrets that it gets handles for.
     secrets: Option<Vec<String>>,
-    /// The only logins that its requests get.
+    /// The only logins whose cookies its requests get.
     logins: Option<Vec<String>>,
+    /// The size of its desktop.
+    #[schema(value_type = Option<String>, example = "1280x800")]
+    screen: Option<Screen>,
     /// Its access list.
     #[schema(value_type = Option<Vec<String>>)]
     tools: Option<Vec<Tool>>,
@@ -86,7 +89,7 @@ impl NewSandbox {
         wish.millicpus = self.cpus.map(|cpus| (cpus * 1000.0).round() as u32);
         (wish.disk, wish.gpu, wish.secrets, wish.env) =
             (self.disk_bytes, self.gpu, self.secrets, self.env);
-        wish.logins = self.logins;
+        (wish.logins, wish.screen) = (self.logins, self.screen);
         wish.allow = self.allow.as_deref().map(host_rules).transpose()?;
         (wish.deny, wish.tools) =
             (host_rules(&self.deny)?, self.tools.map(FromIterator::from_iter));

@@ -1,17 +1,20 @@
 //! The tools that a model calls, as MCP has them.
 
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::response::IntoResponse;
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::Routes;
+use super::{Binary, Routes};
 use crate::error::Result;
 use crate::http::{Json, Path};
 use crate::manager::Access;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_tools)).routes(routes!(call_tool))
+    Routes::new().routes(routes!(list_tools)).routes(routes!(call_tool)).routes(routes!(get_screen))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -63,4 +66,12 @@ async fn call_tool(
 ) -> Result<Json<Answer>> {
     let answer = access.call_tool(&name, input).await?;
     Ok(Json(Answer { content: json!(answer.content), is_error: answer.is_error }))
+}
+
+/// A picture of the desktop. It starts and wakes nothing: with no desktop running, it is a 404.
+#[utoipa::path(get, path = "/v1/sandboxes/{id}/screen",
+    responses((status = 200, body = Binary, content_type = "image/png")))]
+async fn get_screen(access: Access) -> Result<impl IntoResponse> {
+    let png = Bytes::from_owner(access.screen().await?);
+    Ok(([(CONTENT_TYPE, "image/png"), (CACHE_CONTROL, "no-store")], png))
 }

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use bulkhead_plan::Tool;
 use bulkhead_tools::toolbox::{self, Answer, Cancel, Spec, Toolbox};
 use serde_json::Value;
 
@@ -16,6 +17,8 @@ pub struct Tools {
     toolbox: OnceLock<Toolbox>,
     /// Each call holds a copy.
     calls: Arc<()>,
+    /// Those who watch the screen wait here, where they hold no thread.
+    watching: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl std::fmt::Debug for Tools {
@@ -41,6 +44,19 @@ impl Access {
         let granted =
             |spec: &Spec| toolbox::named(spec.name).is_some_and(|(_, it)| self.offers(it));
         toolbox::list(&self.plan).into_iter().filter(granted).collect()
+    }
+
+    /// The desktop as a PNG. A dashboard asks all the time, so a refusal is not logged.
+    pub async fn screen(&self) -> Result<Arc<[u8]>> {
+        if !self.offers(Tool::Computer) {
+            return Kind::Forbidden.fail("the tool `computer` is not granted");
+        }
+        let turn = self.tools.watching.clone().lock_owned().await;
+        let png = self.run(move |sandbox| {
+            let _turn = turn;
+            Ok(sandbox.toolbox()?.screen()?)
+        });
+        png.await?.ok_or_else(|| Kind::NotFound.because("no desktop is running"))
     }
 
     /// Calls a tool. Dropping the future cancels the call.

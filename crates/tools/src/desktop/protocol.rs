@@ -32,4 +32,6 @@ pub enum Step {
     Type(String),
     /// Lets programs act on what came before.
     Settle,
+    /// The same, but for less time than would make a click a long press.
+    Dwell,
 }

@@ -29,18 +29,19 @@ pub struct Watch {
 
 impl Watch {
     /// The screen as a PNG, if a desktop is running.
-    pub fn look(&mut self, kept: &Kept, plan: &Plan, cancel: &Cancel) -> Result<Option<Arc<[u8]>>> {
+    pub fn look(&mut self, kept: &Kept, plan: &Plan) -> Result<Option<Arc<[u8]>>> {
         if self.last.as_ref().is_none_or(|(taken, _)| taken.elapsed() > FRESH) {
-            self.last = self.capture(kept, plan, cancel)?.map(|png| (Instant::now(), png.into()));
+            self.last = self.capture(kept, plan)?.map(|png| (Instant::now(), png.into()));
         }
         Ok(self.last.as_ref().map(|(_, png)| png.clone()))
     }
 
-    fn capture(&mut self, kept: &Kept, plan: &Plan, cancel: &Cancel) -> Result<Option<Vec<u8>>> {
+    fn capture(&mut self, kept: &Kept, plan: &Plan) -> Result<Option<Vec<u8>>> {
         if kept.info()?.state != State::Running {
             return Ok(None);
         }
-        let view = View::of(plan.screen);
+        // A look that was given up half way would cost the driver.
+        let (view, cancel) = (View::of(plan.screen), &Cancel::new());
         let capture = |driver: &mut Driver| driver.capture(view.whole(), view.shown, true, cancel);
         if let Some(Ok(png)) = self.driver.as_mut().map(capture) {
             return Ok(Some(png));

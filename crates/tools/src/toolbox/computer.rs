@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::cancel::GLANCE;
-use super::{Answer, Cancel, Content, Definition, Toolbox, parse};
+use super::{Answer, Cancel, Content, Definition, Toolbox, lock, parse};
 use crate::desktop::geometry::{Point, Region, View};
 use crate::desktop::protocol::{Request, Step};
 use crate::desktop::{self, Watch, keys};
@@ -144,12 +144,16 @@ impl Input {
         };
         let at = place(self.coordinate)?;
         let there = |steps: Vec<Step>| at.map(Step::Move).into_iter().chain(steps).collect();
-        let clicks = |button: u8, count: u32| {
-            let clicks = (0..count).flat_map(|_| [Step::Press(button), Step::Release(button)]);
+        let clicks = |mut steps: Vec<Step>| {
             // The window manager has a click before the window does, so the keys must stay down.
             let held = self.held()?;
-            let steps = clicks.chain((!held.is_empty()).then_some(Step::Settle));
-            Ok(Action::Input(vec![there(holding(&held, steps.collect()))]))
+            steps.extend((!held.is_empty()).then_some(Step::Settle));
+            Ok(Action::Input(vec![there(holding(&held, steps))]))
+        };
+        // A program that asks for the release only once it has the press would miss an instant one.
+        let click = |button| clicks(vec![Step::Press(button), Step::Dwell, Step::Release(button)]);
+        let quickly = |button, count: u32| {
+            clicks((0..count).flat_map(|_| [Step::Press(button), Step::Release(button)]).collect())
         };
         match &*self.action {
             "screenshot" => {
@@ -163,11 +167,11 @@ impl Input {
             },
             "cursor_position" => Ok(Action::Locate),
             "mouse_move" => Ok(Action::Input(vec![vec![Step::Move(self.need("coordinate", at)?)]])),
-            "left_click" => clicks(LEFT, 1),
-            "middle_click" => clicks(2, 1),
-            "right_click" => clicks(3, 1),
-            "double_click" => clicks(LEFT, 2),
-            "triple_click" => clicks(LEFT, 3),
+            "left_click" => click(LEFT),
+            "middle_click" => click(2),
+            "right_click" => click(3),
+            "double_click" => quickly(LEFT, 2),
+            "triple_click" => quickly(LEFT, 3),
             "left_mouse_down" => Ok(Action::Input(vec![there(vec![Step::Press(LEFT)])])),
             "left_mouse_up" => Ok(Action::Input(vec![there(vec![Step::Release(LEFT)])])),
             "left_click_drag" => {
@@ -180,7 +184,7 @@ impl Input {
                 let Some((_, button)) = buttons.find(|(name, _)| *name == direction) else {
                     return refused("`scroll_direction` is up, down, left or right");
                 };
-                clicks(
+                quickly(
                     button,
                     count("scroll_amount", 0, self.need("scroll_amount", self.scroll_amount)?)?,
                 )
@@ -276,13 +280,12 @@ fn drag(from: Point, to: Point) -> Vec<Step> {
 impl Toolbox {
     /// The desktop as a PNG, for a person who watches. There is none unless a desktop is running:
     /// this starts nothing and wakes nothing, and looks are not recorded one by one.
-    pub fn screen(&self, cancel: &Cancel) -> Result<Option<Arc<[u8]>>> {
+    pub fn screen(&self) -> Result<Option<Arc<[u8]>>> {
         if !self.plan.offers(Tool::Computer) {
             return Err(Error::NotGranted("computer", Tool::Computer));
         }
         let watch = self.state::<Mutex<Watch>>();
-        // A look that was given up half way would cost the driver.
-        cancel.lock(&watch)?.look(&self.kept, &self.plan, &Cancel::new())
+        lock(&watch).look(&self.kept, &self.plan)
     }
 }
 
@@ -302,6 +305,7 @@ mod tests {
             Move([21, 41]),
             KeyDown(keys::SHIFT),
             Press(3),
+            Step::Dwell,
             Release(3),
             Step::Settle,
             KeyUp(keys::SHIFT),

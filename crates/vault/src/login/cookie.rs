@@ -45,6 +45,8 @@ impl Cookie {
     pub const MAX_BYTES: usize = 4096;
     /// The cookies in one login.
     pub const PER_LOGIN: usize = 300;
+    /// Their names and values in all. The search for echoes grows with these.
+    pub const LOGIN_BYTES: usize = 64 * 1024;
     const PATH_BYTES: usize = 1024;
 
     /// A cookie for all paths of `domain` alone.
@@ -86,8 +88,7 @@ impl Cookie {
 
     /// Whether its time is over. A site removes a cookie by setting such a one.
     pub fn has_expired(&self) -> bool {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        self.expires.is_some_and(|end| end <= now as i64)
+        self.expires.is_some_and(|end| end <= now())
     }
 
     /// Whether `host` gets it on some path.
@@ -113,16 +114,29 @@ impl Cookie {
             == (&other.name, &other.domain, other.subdomains, &other.path)
     }
 
-    /// Adds, replaces or removes it. A full login takes no new one, so that a flood of cookies
-    /// cannot push the session out.
-    pub(super) fn apply_to(&self, cookies: &mut Vec<Self>) {
+    /// Adds, replaces or removes it, and returns whether that fitted. A full login takes no more,
+    /// so that a flood of cookies cannot push the session out.
+    pub(super) fn apply_to(&self, cookies: &mut Vec<Self>) -> bool {
+        let others = || cookies.iter().filter(|other| !other.is_same(self));
+        let fits = others().count() < Self::PER_LOGIN
+            && Self::bytes(others().chain([self])) <= Self::LOGIN_BYTES;
         match cookies.iter().position(|other| other.is_same(self)) {
             Some(at) if self.has_expired() => drop(cookies.remove(at)),
+            None if self.has_expired() => {}
+            _ if !fits => return false,
             Some(at) => cookies[at] = self.clone(),
-            None if self.has_expired() || cookies.len() >= Self::PER_LOGIN => {}
             None => cookies.push(self.clone()),
         }
+        true
     }
+
+    pub(super) fn bytes<'a>(cookies: impl IntoIterator<Item = &'a Self>) -> usize {
+        cookies.into_iter().map(|cookie| cookie.name.len() + cookie.value.len()).sum()
+    }
+}
+
+pub(super) fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64
 }
 
 fn is_under(name: &str, parent: &str) -> bool {

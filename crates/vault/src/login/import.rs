@@ -4,7 +4,7 @@ use bulkhead_plan::host::{Host, HostName};
 use serde_json::Value;
 use zeroize::Zeroizing;
 
-use super::{Cookie, SameSite};
+use super::{Cookie, FULL, SameSite};
 use crate::{Error, value};
 
 const HTTP_ONLY: &str = "#HttpOnly_";
@@ -82,14 +82,9 @@ impl Import {
             self.expired += 1;
         } else {
             cookie.check()?;
-            let is_new = !self.cookies.iter().any(|other| other.is_same(&cookie));
-            if is_new && self.cookies.len() == Cookie::PER_LOGIN {
-                let most = Cookie::PER_LOGIN;
-                return Err(format!(
-                    "is beyond a login's {most} cookies; choose a site with --site"
-                ));
+            if !cookie.apply_to(&mut self.cookies) {
+                return Err(format!("does not fit: {FULL}"));
             }
-            cookie.apply_to(&mut self.cookies);
         }
         Ok(())
     }
@@ -119,7 +114,7 @@ fn from_json(item: &Value) -> Result<Cookie, String> {
         Value::Null => Ok(None),
         other => other.as_bool().map(Some).ok_or(format!("has no true or false as its `{key}`")),
     };
-    let mut cookie = Cookie::new(text("name")?, text("value")?, text("domain")?);
+    let mut cookie = Cookie::new(text("name")?.trim(), text("value")?.trim(), text("domain")?);
     cookie.subdomains = switch("hostOnly")?.map_or(cookie.domain.starts_with('.'), |only| !only);
     cookie.http_only = switch("httpOnly")?.unwrap_or_default();
     if !item["path"].is_null() {
@@ -207,7 +202,11 @@ fn netscape((number, line): (usize, &str)) -> Result<Found, String> {
         let [domain, subdomains, path, secure, end, name, value] = fields[..] else { return None };
         let mut cookie = Cookie::new(name, value, domain);
         (cookie.subdomains, _) = (switch(subdomains)?, switch(secure)?);
-        cookie.expires = if end.is_empty() { None } else { expiry(end.parse().ok()?) };
+        cookie.expires = if end.is_empty() {
+            None
+        } else {
+            expiry(end.parse().ok().filter(|end: &f64| end.is_finite())?)
+        };
         (cookie.path, cookie.http_only) = (path.into(), marked.is_some());
         Some(cookie)
     };
@@ -276,6 +275,8 @@ mod tests {
     #[test]
     fn a_refusal_names_the_place_and_quotes_nothing() {
         let many: String = (0..301).map(|number| format!("c{number}=zq;")).collect();
+        let large: String =
+            (0..20).map(|number| format!("c{number}={};", "zq".repeat(2000))).collect();
         for (text, problem) in [
             ("a.test\tzq\t/\tTRUE\t0\tid\tzq", "line 1 is not a cookie"),
             ("\nSet-Cookie: id=zq", "line 2 is not a cookie"),
@@ -284,7 +285,9 @@ mod tests {
             (r#"[{"name": "id", "value": "zq"}]"#, "`domain`"),
             (r#"{"cookies": [zq"#, "line 1, column 14"),
             (&format!("id={}", "zq".repeat(2048)), "4 KiB"),
-            (&many, "300 cookies"),
+            (&many, "cookie 301 does not fit"),
+            (&large, "cookie 17 does not fit"),
+            ("a.test\tTRUE\t/\tTRUE\tNaN\tid\tzq", "line 1 is not a cookie"),
             ("# zq\n", "no cookie"),
             ("a.test\tTRUE\t/\tTRUE\t5\tid\tzq", "expired"),
         ] {

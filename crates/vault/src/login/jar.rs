@@ -1,23 +1,20 @@
 //! One login, for one sandbox.
 
 use std::collections::VecDeque;
-use std::fs;
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bulkhead_plan::event::Reason;
 use bulkhead_plan::login::Login;
 
-use super::Cookie;
+use super::cookie::{Cookie, now};
 use crate::{Error, Vault};
 
 /// Cookies that are remembered after they were replaced, so that their echoes are recognised.
 const REMEMBERED: usize = 64;
 /// Many sites push a cookie's end back with every response. Less than this is not worth a write.
 const SLACK_SECONDS: i64 = 60;
-
-/// Tells one state of a file from another. Each write makes a new file.
-type Stamp = (u64, i64, i64);
 
 /// A login's cookies as they are now: those in the vault, which other sandboxes change too, and on
 /// top of them this sandbox's changes that are not saved.
@@ -32,7 +29,9 @@ pub struct Jar {
 
 #[derive(Debug, Default)]
 struct State {
-    stamp: Option<Stamp>,
+    /// The file that was read, with its inode. Each write makes a new one, and while this is open
+    /// none can have the same number.
+    read: Option<(u64, File)>,
     cookies: Arc<[Cookie]>,
     unsaved: Vec<Cookie>,
     replaced: VecDeque<Cookie>,
@@ -75,8 +74,7 @@ impl Jar {
         _ = self.refresh(&mut state);
         let mut cookies = state.cookies.to_vec();
         for change in changes {
-            if is_news(&change, &cookies) {
-                change.apply_to(&mut cookies);
+            if is_news(&change, &cookies) && change.apply_to(&mut cookies) {
                 state.unsaved.retain(|other| !other.is_same(&change));
                 state.unsaved.push(change);
             }
@@ -95,7 +93,7 @@ impl Jar {
             self.vault.change_login(&self.login.name, &changes)?;
             let mut state = self.state();
             state.unsaved.retain(|change| !changes.contains(change));
-            state.stamp = None;
+            state.read = None;
         }
         Ok(())
     }
@@ -113,18 +111,18 @@ impl Jar {
 
     /// Reads the vault's file if it has changed. Returns whether there is one.
     fn refresh(&self, state: &mut State) -> Result<bool, Error> {
-        let found = fs::metadata(self.vault.login_path(&self.login.name)?).ok();
-        let stamp = found.map(|it| (it.ino(), it.ctime(), it.ctime_nsec()));
-        if stamp.is_some() && stamp == state.stamp {
+        let file = File::open(self.vault.login_path(&self.login.name)?);
+        let found = file.and_then(|file| Ok((file.metadata()?.ino(), file))).ok();
+        if found.as_ref().zip(state.read.as_ref()).is_some_and(|(new, old)| new.0 == old.0) {
             return Ok(true);
         }
         let Some(mut cookies) = self.vault.login(&self.login.name)? else {
             state.unsaved.clear();
             return Ok(false);
         };
-        state.unsaved.iter().for_each(|change| change.apply_to(&mut cookies));
+        state.unsaved.iter().for_each(|change| _ = change.apply_to(&mut cookies));
         state.take(cookies);
-        state.stamp = stamp;
+        state.read = found;
         Ok(true)
     }
 
@@ -140,20 +138,23 @@ impl State {
         };
         self.rotations += u64::from(cookies.iter().any(|new| lacks(&self.cookies, new)));
         self.replaced.extend(self.cookies.iter().filter(|old| lacks(&cookies, old)).cloned());
-        self.replaced.drain(..self.replaced.len().saturating_sub(REMEMBERED));
+        while self.replaced.len() > REMEMBERED
+            || Cookie::bytes(&self.replaced) > Cookie::LOGIN_BYTES
+        {
+            self.replaced.pop_front();
+        }
         self.cookies = cookies.into();
     }
 }
 
 fn is_news(change: &Cookie, cookies: &[Cookie]) -> bool {
     let Some(old) = cookies.iter().find(|old| old.is_same(change)) else {
-        return !change.has_expired() && cookies.len() < Cookie::PER_LOGIN;
+        return !change.has_expired();
     };
     let mut repeat = change.clone();
-    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
     if let (Some(end), Some(later)) = (old.expires, change.expires)
         && (0..SLACK_SECONDS).contains(&later.saturating_sub(end))
-        && end.saturating_sub(now) > 10 * SLACK_SECONDS
+        && end.saturating_sub(now()) > 10 * SLACK_SECONDS
     {
         repeat.expires = old.expires;
     }

@@ -20,12 +20,8 @@ use crate::store::{Format, failed};
 use crate::{Entry, Error, Vault};
 
 /// Inside the seal is a JSON list of [`Cookie`]s.
-const LOGIN: Format = Format {
-    header: b"bulkhead-login\x01",
-    suffix: ".login",
-    // JSON doubles a quote or a backslash.
-    most: Cookie::PER_LOGIN * 4 * Cookie::MAX_BYTES,
-};
+const LOGIN: Format = Format { header: b"bulkhead-login\x01", suffix: ".login", most: 1 << 20 };
+const FULL: &str = "a login holds at most 300 cookies and 64 KiB; choose a site with --site";
 /// For another writer, which holds the lock for one read and one write.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -33,15 +29,14 @@ impl Vault {
     /// Stores a login in place of any earlier one.
     pub fn set_login(&self, name: &str, cookies: &[Cookie]) -> Result<(), Error> {
         self.login_path(name)?;
-        if cookies.len() > Cookie::PER_LOGIN {
-            return Err(Error::Cookies(format!(
-                "a login holds at most {} cookies; choose one site's with --site",
-                Cookie::PER_LOGIN
-            )));
+        let mut kept = Vec::new();
+        for cookie in cookies {
+            cookie.check().map_err(|problem| Error::Cookies(format!("a cookie {problem}")))?;
+            cookie.apply_to(&mut kept).then_some(()).ok_or_else(|| Error::Cookies(FULL.into()))?;
         }
         self.create()?;
         let _turn = self.turn()?;
-        self.seal_login(name, cookies)
+        self.seal_login(name, &kept)
     }
 
     /// The cookies that have not expired, if the vault has a login of that name.
@@ -74,7 +69,7 @@ impl Vault {
     fn change_login(&self, name: &str, changes: &[Cookie]) -> Result<(), Error> {
         let _turn = self.turn()?;
         let Some(mut cookies) = self.login(name)? else { return Ok(()) };
-        changes.iter().for_each(|change| change.apply_to(&mut cookies));
+        changes.iter().for_each(|change| _ = change.apply_to(&mut cookies));
         self.seal_login(name, &cookies)
     }
 

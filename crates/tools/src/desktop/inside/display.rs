@@ -72,6 +72,7 @@ impl Display {
                 Step::KeyUp(key) => self.keyboard.release(&self.connection, key)?,
                 Step::Type(ref text) => self.write(text)?,
                 Step::Settle => quiet::wait(&self.connection, quiet::BRIEFLY)?,
+                Step::Dwell => quiet::wait(&self.connection, quiet::A_CLICK)?,
             }
         }
         self.pointer()

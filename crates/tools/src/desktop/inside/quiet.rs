@@ -12,6 +12,7 @@ use x11rb::rust_connection::RustConnection;
 use super::Outcome;
 
 /// The longest waits, since some program may always be busy.
+pub const A_CLICK: Duration = Duration::from_millis(400);
 pub const BRIEFLY: Duration = Duration::from_secs(2);
 pub const FULLY: Duration = Duration::from_secs(5);
 /// Quiet must last for this many looks, which is longer than a frame.

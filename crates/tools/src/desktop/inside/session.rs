@@ -72,7 +72,7 @@ fn manager_settings() -> String {
     let mut installed = Vec::from_iter(PROGRAMS.iter().filter(|(_, it, _)| is_installed(it)));
     installed.dedup_by_key(|(label, ..)| *label);
     let buttons = installed.iter().map(|(label, program, options)| {
-        format!("<TrayButton label=\" {label} \">exec:{program}{options}</TrayButton>")
+        format!("<TrayButton label=\"{label}\">exec:{program}{options}</TrayButton><Spacer width=\"16\"/>")
     });
     include_str!("../../../drivers/desktop.xml")
         .replace("<Programs/>", &buttons.collect::<String>())
