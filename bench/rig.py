@@ -99,7 +99,7 @@ def certify() -> None:
         subprocess.run(command.split(), check=True, capture_output=True)
 
 
-def main(description: str | None, *parts: Callable[[Rig], None]) -> None:
+def main(description: str | None, *parts: Callable[[Rig], None], large: bool = True) -> None:
     named = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--binary", type=Path, default=ROOT / "target/release/bulkhead")
@@ -114,7 +114,7 @@ def main(description: str | None, *parts: Callable[[Rig], None]) -> None:
         os.environ["BULKHEAD_HOME"] = f"{folder}/state"
         os.chdir(folder)
         certify()
-        for name, size in [("big", GIB), ("medium", GIB // 8)]:
+        for name, size in [("big", GIB), ("medium", GIB // 8)] if large else []:
             with open(name, "wb") as file:
                 file.writelines(os.urandom(1 << 20) for _ in range(size >> 20))
         os.sync()

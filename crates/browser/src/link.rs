@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 use crate::error::{Error, Result, Step, shown};
 use crate::worker::{Orders, ROLE};
-use crate::{Identity, socket};
+use crate::{Identity, prepare, socket};
 
 /// How long a browser may take over one command. An emulated machine gets ten times that.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -113,6 +113,9 @@ fn worker(plan: &Plan, name: &str, home: Option<&Home>) -> Result<Command> {
     if !settings.furnished {
         let advice = "make it with --profile browser, or with --tool browser";
         return Err(Error::Refused(format!("{name} is not furnished for a browser; {advice}")));
+    }
+    if plan.image.is_none() && settings.program.is_none() {
+        return Err(prepare::missing(settings.engine));
     }
     let identity = Identity::of(settings.identity.as_deref().unwrap_or(name), home)?;
     let orders = Orders { engine: settings.engine, program: settings.program.clone(), identity };

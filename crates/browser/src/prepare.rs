@@ -62,19 +62,10 @@ pub(crate) fn find(engine: Engine, set: Option<&Path>) -> Result<PathBuf> {
         let advice = "is not a program; correct --browser-path or `browser.path`";
         return runnable(set).ok_or_else(|| Error::Refused(format!("{} {advice}", shown(set))));
     }
-    let (names, install): (&[_], _) = match engine {
-        Engine::Firefox => (
-            &["firefox-esr", "firefox"],
-            "`sudo apt install firefox-esr` or `sudo dnf install firefox`, or name it",
-        ),
-        Engine::Camoufox => (
-            &["camoufox-bin"],
-            "`pip install camoufox && camoufox fetch`, and name the camoufox-bin that this fetches",
-        ),
-        _ => (
-            &["chromium", "chromium-browser", "google-chrome-stable", "google-chrome", "chrome"],
-            "`sudo apt install chromium` or `sudo dnf install chromium`, or name it",
-        ),
+    let names: &[_] = match engine {
+        Engine::Firefox => &["firefox-esr", "firefox"],
+        Engine::Camoufox => &["camoufox-bin"],
+        _ => &["chromium", "chromium-browser", "google-chrome-stable", "google-chrome", "chrome"],
     };
     let path = env::var_os("PATH").unwrap_or_default();
     let folders: Vec<_> = env::split_paths(&path).filter(|it| it.is_absolute()).collect();
@@ -87,12 +78,19 @@ pub(crate) fn find(engine: Engine, set: Option<&Path>) -> Result<PathBuf> {
         true => runnable("/usr/lib/chromium/chromium".as_ref()).unwrap_or(real),
         false => real,
     };
-    found.map(direct).ok_or_else(|| {
-        let name = engine.name();
-        Error::Refused(format!(
-            "{name} is not on the PATH; install it with {install} with --browser-path"
-        ))
-    })
+    found.map(direct).ok_or_else(|| missing(engine))
+}
+
+pub(crate) fn missing(engine: Engine) -> Error {
+    let install = match engine {
+        Engine::Firefox => "`sudo apt install firefox-esr` or `sudo dnf install firefox`, or",
+        Engine::Camoufox => "`pip install camoufox && camoufox fetch`, and",
+        _ => "`sudo apt install chromium` or `sudo dnf install chromium`, or",
+    };
+    Error::Refused(format!(
+        "{} is not on the PATH; install it with {install} name its program with --browser-path",
+        engine.name()
+    ))
 }
 
 fn runnable(path: &Path) -> Option<PathBuf> {

@@ -35,9 +35,11 @@ impl Bidi {
         }
     }
 
-    fn perform(&mut self, device: &str, actions: Value) -> Result<()> {
+    fn perform(&mut self, frame: &str, device: &str, actions: Value) -> Result<()> {
         let source = json!({"type": device, "id": device, "actions": actions});
-        self.call("input.performActions", json!({"actions": [source]})).map(drop)
+        self.link
+            .call(None, "input.performActions", json!({"context": frame, "actions": [source]}))
+            .map(drop)
     }
 }
 
@@ -78,13 +80,13 @@ impl Driver for Bidi {
         string(&self.run(frame, &format!("{script}.contentWindow"))?["context"])
     }
 
-    fn click(&mut self, x: f64, y: f64) -> Result<()> {
+    fn click(&mut self, frame: &str, [x, y]: [f64; 2], _: [f64; 2]) -> Result<()> {
         let [down, up] =
             ["pointerDown", "pointerUp"].map(|kind| json!({"type": kind, "button": 0}));
-        self.perform("pointer", json!([{"type": "pointerMove", "x": x, "y": y}, down, up]))
+        self.perform(frame, "pointer", json!([{"type": "pointerMove", "x": x, "y": y}, down, up]))
     }
 
-    fn press(&mut self, keys: &str) -> Result<()> {
+    fn press(&mut self, frame: &str, keys: &str) -> Result<()> {
         let stroke = |key| {
             let key = match key {
                 '\n' => '\u{e006}',
@@ -93,7 +95,7 @@ impl Driver for Bidi {
             };
             ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key}))
         };
-        self.perform("key", keys.chars().flat_map(stroke).collect())
+        self.perform(frame, "key", keys.chars().flat_map(stroke).collect())
     }
 
     fn screenshot(&mut self, size: Option<[u64; 2]>) -> Result<String> {

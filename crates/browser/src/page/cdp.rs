@@ -117,7 +117,7 @@ impl Driver for Cdp {
         Ok(inner)
     }
 
-    fn click(&mut self, x: f64, y: f64) -> Result<()> {
+    fn click(&mut self, _: &str, _: [f64; 2], [x, y]: [f64; 2]) -> Result<()> {
         for (kind, button) in
             [("mouseMoved", "none"), ("mousePressed", "left"), ("mouseReleased", "left")]
         {
@@ -127,7 +127,7 @@ impl Driver for Cdp {
         Ok(())
     }
 
-    fn press(&mut self, keys: &str) -> Result<()> {
+    fn press(&mut self, _: &str, keys: &str) -> Result<()> {
         for key in keys.chars() {
             let (name, code, text) = match key {
                 '\n' => ("Enter".into(), 13, "\r".into()),

@@ -88,12 +88,14 @@ impl Page {
             // A frame in another process scrolls those around it a moment later.
             self.listen(QUIET)?;
         }
-        let mut point: [f64; 2] = self.ask(&frame.id, "middle", json!([number]))?;
+        let in_frame: [f64; 2] = self.ask(&frame.id, "middle", json!([number]))?;
+        let mut point = in_frame;
         for (outer, holder) in frame.holders.iter().rev() {
             point = self.ask(outer, "through", json!([holder, point]))?;
         }
         self.driver.accept_dialogs(accept_dialog);
-        let clicked = self.driver.click(point[0], point[1]).and_then(|()| self.settle(QUIET));
+        let clicked =
+            self.driver.click(&frame.id, in_frame, point).and_then(|()| self.settle(QUIET));
         self.driver.accept_dialogs(false);
         clicked
     }
@@ -111,11 +113,13 @@ impl Page {
             Some::<String>(keys) if keys.is_empty() => BACKSPACE.into(),
             keys => keys.unwrap_or_default(),
         };
-        self.driver.press(&(keys + if submit { "\n" } else { "" }))?;
+        self.driver.press(&frame.id, &(keys + if submit { "\n" } else { "" }))?;
         self.settle(QUIET)
     }
 
-    fn find(&self, reference: &str) -> Result<(Frame, u64)> {
+    /// The element that an action is about to be taken on.
+    fn find(&mut self, reference: &str) -> Result<(Frame, u64)> {
+        self.has_acted = true;
         let number = reference.trim().trim_start_matches(['e', 'E']).parse().ok();
         let found = number.and_then(|it| Some((self.elements.frame_of.get(&it)?, it)));
         found.map(|(index, number)| (self.elements.frames[*index].clone(), number)).ok_or_else(

@@ -35,9 +35,10 @@ trait Driver: Send {
     fn evaluate(&mut self, frame: &str, script: &str) -> Result<String>;
     /// The frame inside the element that `script` gives.
     fn frame_in(&mut self, frame: &str, script: &str) -> Result<String>;
-    fn click(&mut self, x: f64, y: f64) -> Result<()>;
+    /// The point is given both in the frame and in the tab.
+    fn click(&mut self, frame: &str, in_frame: [f64; 2], in_tab: [f64; 2]) -> Result<()>;
     /// A line end is the Enter key, and [`BACKSPACE`] that key.
-    fn press(&mut self, keys: &str) -> Result<()>;
+    fn press(&mut self, frame: &str, keys: &str) -> Result<()>;
     /// A PNG in base64: of the window, or of this much of the document.
     fn screenshot(&mut self, size: Option<[u64; 2]>) -> Result<String>;
     /// How dialogs are answered from now on.
@@ -54,11 +55,13 @@ enum News {
     Download(String),
 }
 
-/// The newest tab of a browser.
+/// One tab of a browser: the first, or the last that an action has opened.
 pub struct Page {
     driver: Box<dyn Driver>,
-    /// From the oldest to the newest.
+    /// The last one is acted on.
     tabs: Vec<String>,
+    /// Whether a new tab is taken for the result of an action, and not for a page's own pop-up.
+    has_acted: bool,
     is_loading: bool,
     notes: Vec<String>,
     elements: elements::Elements,
@@ -67,11 +70,11 @@ pub struct Page {
 /// Reads what a user or a model gave as a web address. One with no scheme gets HTTPS.
 pub fn address(text: &str) -> Result<Url> {
     let text = text.trim();
-    let rest = text.split_once(':').map(|(_, rest)| rest);
-    let has_scheme = rest.is_some_and(|it| !it.starts_with(|first: char| first.is_ascii_digit()));
-    let url = Url::parse(text).ok().filter(|_| has_scheme);
-    let url = url
-        .or_else(|| Url::parse(&format!("https://{text}")).ok().filter(|_| !text.contains("://")));
+    // In `example.com:8443`, what comes before the colon is no scheme.
+    let has_scheme = text.split_once(':').is_some_and(|(start, rest)| {
+        start.bytes().all(|byte| byte.is_ascii_alphabetic()) && !rest.starts_with(char::is_numeric)
+    });
+    let url = Url::parse(&format!("{}{text}", if has_scheme { "" } else { "https://" })).ok();
     url.filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
         Error::Refused(format!(
             "`{}` is not a web address; write one like https://example.com/",
@@ -90,8 +93,8 @@ impl Page {
             Engine::Chromium => Box::new(cdp::Cdp::new(link)?),
             _ => Box::new(bidi::Bidi::new(link)?),
         };
-        let (tabs, is_loading, notes, elements) = Default::default();
-        let mut page = Self { driver, tabs, is_loading, notes, elements };
+        let (tabs, has_acted, is_loading, notes, elements) = Default::default();
+        let mut page = Self { driver, tabs, has_acted, is_loading, notes, elements };
         page.driver.accept_dialogs(false);
         page.follow_tabs().map(|_| page)
     }
@@ -101,9 +104,10 @@ impl Page {
         self.driver.link()
     }
 
-    /// Loads `url`, and follows it until it has come to rest, or for `wait` more if that is longer.
+    /// Loads `url`, follows it until it has come to rest, and lets it go on for `wait`.
     /// Says whether it is a page, and not a download.
     pub fn navigate(&mut self, url: &Url, wait: Duration) -> Result<bool> {
+        self.has_acted = false;
         self.follow_tabs()?;
         let is_download = self.driver.navigate(url.as_str()).map_err(|error| match error {
             Error::Page(why) => Error::Page(format!("cannot load {}: {why}", shown(url.as_str()))),
@@ -119,6 +123,13 @@ impl Page {
     /// Its text as it is laid out, without what is hidden.
     pub fn text(&mut self) -> Result<String> {
         self.read(TEXT)
+    }
+
+    /// Its host, if that has answered with 403, as the gateway does for what it refuses.
+    pub fn forbidding_host(&mut self) -> Result<Option<String>> {
+        let status = "performance.getEntriesByType('navigation')[0]?.responseStatus";
+        let host = self.read(&format!("{status} === 403 ? location.hostname : ''"))?;
+        Ok(Some(host).filter(|it| !it.is_empty()))
     }
 
     /// A PNG of the window, or with `whole` of up to that many pixels a side of the document.
@@ -160,7 +171,7 @@ impl Page {
         }
     }
 
-    /// Listens for at least `least`, and then until the newest tab has loaded.
+    /// Listens for at least `least`, and then until the tab has loaded.
     fn settle(&mut self, least: Duration) -> Result<()> {
         let (start, mut pause) = (Instant::now(), least);
         loop {
@@ -207,7 +218,8 @@ impl Page {
         }
         self.tabs.retain(|tab| open.contains(tab));
         open.retain(|tab| !self.tabs.contains(tab));
-        self.tabs.extend(open);
+        let at = if self.has_acted { self.tabs.len() } else { 0 };
+        self.tabs.splice(at..at, open);
         if self.tab() == before {
             return Ok(false);
         }
@@ -233,6 +245,7 @@ mod tests {
             (" example.com ", "https://example.com/"),
             ("example.com:8443/a?b=c:d", "https://example.com:8443/a?b=c:d"),
             ("example.com/wiki/Talk:A", "https://example.com/wiki/Talk:A"),
+            ("a.test/?to=http://b.test", "https://a.test/?to=http://b.test"),
             ("HTTP://Example.com", "http://example.com/"),
         ] {
             assert_eq!(read(text).as_deref(), Some(url));

@@ -27,7 +27,7 @@ const FLAGS: &str = "--headless --remote-debugging-pipe --no-sandbox --no-startu
     --disable-background-networking --disable-component-update --disable-sync --disable-breakpad
     --disable-domain-reliability --disable-default-apps --disable-extensions
     --disable-component-extensions-with-background-pages --disable-field-trial-config
-    --disable-client-side-phishing-detection";
+    --disable-client-side-phishing-detection --allow-loopback-in-peer-connection";
 
 /// These call home, or start a renderer for a toolbar that nobody sees.
 const FEATURES_OFF: &str = "AutofillServerCommunication,NetworkTimeServiceQuerying,\

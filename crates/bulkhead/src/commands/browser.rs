@@ -19,7 +19,7 @@ use crate::out_file::OutFile;
 use crate::output::{print, print_json, say};
 use crate::summary::summarise;
 
-/// The status for a page that could not be loaded.
+/// The status for a page that could not be loaded, or was blocked.
 const NOT_LOADED: u8 = 1;
 
 /// Run a browser behind the gateway, with a fresh profile
@@ -152,11 +152,19 @@ impl Visit {
                 return Err(bulkhead_browser::Error::Page(format!("{} {advice}", self.url)));
             }
             page.take_notes().iter().for_each(say);
-            read(&mut page)
+            Ok((read(&mut page)?, page.forbidding_host()?))
         };
         let visited = with_defaults(&self.flags).and_then(|flags| {
-            let (taken, report, _) = supervise(&mut load::plan(&flags)?, task)?;
-            taken.map(deliver).transpose().map(|_| report)
+            let (taken, mut report, _) = supervise(&mut load::plan(&flags)?, task)?;
+            let Some((taken, forbidding)) = taken else { return Ok(report) };
+            let denied = |host: String| {
+                let mut rests = report.denied.iter().filter_map(|it| it.target.strip_prefix(&host));
+                rests.any(|rest| rest.is_empty() || rest.starts_with(':'))
+            };
+            if forbidding.is_some_and(denied) {
+                report.exit = Exit::exited(NOT_LOADED);
+            }
+            deliver(taken).map(|()| report)
         });
         run::finish(
             file,
