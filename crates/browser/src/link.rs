@@ -28,7 +28,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const FAREWELL: Duration = Duration::from_secs(5);
 /// How often a wait looks whether it was cancelled.
 const GLANCE: Duration = Duration::from_millis(100);
+/// What is kept of the messages that come during a call.
 const MAX_EVENTS: usize = 1000;
+const MAX_EVENT_BYTES: usize = 32 << 10;
 const MAX_COMPLAINT: u64 = 4096;
 
 /// Answers a message that nobody asked for, with a command that is sent unawaited.
@@ -166,34 +168,43 @@ impl Link {
         method: &str,
         params: Value,
     ) -> Result<Value> {
+        let answer = self.try_call(session, method, params)?;
+        answer.ok_or_else(|| self.lost(&ErrorKind::TimedOut.into()))
+    }
+
+    /// The same for a command that waits for a server. `None` says that it took too long.
+    pub(crate) fn try_call(
+        &mut self,
+        session: Option<&str>,
+        method: &str,
+        params: Value,
+    ) -> Result<Option<Value>> {
         let id = self.send(command(session, method, params))?;
         let deadline = Instant::now() + self.patience;
-        loop {
-            let mut message = self.receive(deadline)?;
+        while let Some((mut message, bytes)) = self.receive(deadline)? {
             if message["id"] == id {
                 // Chromium nests the message in the error.
                 let said = message["error"]["message"].as_str().or(message["message"].as_str());
                 return match message.get("error") {
                     Some(_) => Err(Error::Page(shown(said.unwrap_or("the browser refused")))),
-                    None => Ok(message.get_mut("result").map(Value::take).unwrap_or_default()),
+                    None => {
+                        Ok(Some(message.get_mut("result").map(Value::take).unwrap_or_default()))
+                    }
                 };
             }
             if self.events.len() == MAX_EVENTS {
                 self.events.pop_front();
             }
-            self.events.push_back(message);
+            self.events.extend((bytes <= MAX_EVENT_BYTES).then_some(message));
         }
+        Ok(None)
     }
 
     /// The next message that answered no call, unless none comes by `deadline`.
     pub(crate) fn event(&mut self, deadline: Instant) -> Result<Option<Value>> {
-        if let Some(event) = self.events.pop_front() {
-            return Ok(Some(event));
-        }
-        let is_buffered = !self.from.buffer().is_empty() && Instant::now() < deadline;
-        match is_buffered || self.from.get_ref().ready(deadline).map_err(|it| self.lost(&it))? {
-            true => self.receive(Instant::now() + self.patience).map(Some),
-            false => Ok(None),
+        match self.events.pop_front() {
+            Some(event) => Ok(Some(event)),
+            None => Ok(self.receive(deadline)?.map(|(event, _)| event)),
         }
     }
 
@@ -210,8 +221,13 @@ impl Link {
         sent.map(|()| self.calls).map_err(|error| self.lost(&error))
     }
 
-    fn receive(&mut self, deadline: Instant) -> Result<Value> {
-        self.from.get_mut().deadline = Some(deadline);
+    /// A message that starts by `deadline`, and its size.
+    fn receive(&mut self, deadline: Instant) -> Result<Option<(Value, usize)>> {
+        let is_buffered = !self.from.buffer().is_empty() && Instant::now() < deadline;
+        if !is_buffered && !self.from.get_ref().ready(deadline).map_err(|it| self.lost(&it))? {
+            return Ok(None);
+        }
+        self.from.get_mut().deadline = Some(Instant::now() + self.patience);
         let text = socket::receive(&mut self.from).map_err(|error| self.lost(&error))?;
         let message = serde_json::from_str(&text)
             .or_else(|_| serde_json::from_str(&without_surrogates(&text)))
@@ -219,7 +235,7 @@ impl Link {
         if let Some(answer) = self.reflex.as_mut().and_then(|reflex| reflex(&message)) {
             self.send(answer)?;
         }
-        Ok(message)
+        Ok(Some((message, text.len())))
     }
 
     fn lost(&mut self, error: &io::Error) -> Error {

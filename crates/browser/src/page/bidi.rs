@@ -19,12 +19,6 @@ impl Bidi {
         Ok(Self { link, tab: String::new() })
     }
 
-    /// Calls a command on the tab.
-    fn call(&mut self, method: &str, mut params: Value) -> Result<Value> {
-        params["context"] = self.tab.as_str().into();
-        self.link.call(None, method, params)
-    }
-
     fn run(&mut self, frame: &str, script: &str) -> Result<Value> {
         let target = json!({"context": frame, "sandbox": "bulkhead"});
         let params = json!({"expression": script, "target": target, "awaitPromise": false});
@@ -62,14 +56,18 @@ impl Driver for Bidi {
         Ok(())
     }
 
-    fn navigate(&mut self, url: &str) -> Result<bool> {
-        let answer =
-            self.call("browsingContext.navigate", json!({"url": url, "wait": "interactive"}));
+    fn navigate(&mut self, url: &str) -> Result<Option<bool>> {
+        let params = json!({"context": self.tab, "url": url, "wait": "interactive"});
+        let answer = self.link.try_call(None, "browsingContext.navigate", params);
         let began = |it: &Value| it["method"] == "browsingContext.downloadWillBegin";
         match answer {
-            _ if self.link.has_heard(began) => Ok(true),
-            answer => answer.map(|_| false),
+            _ if self.link.has_heard(began) => Ok(Some(true)),
+            answer => Ok(answer?.map(|_| false)),
         }
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        self.run(&self.tab.clone(), "window.stop()").map(drop)
     }
 
     fn evaluate(&mut self, frame: &str, script: &str) -> Result<String> {
@@ -99,11 +97,11 @@ impl Driver for Bidi {
     }
 
     fn screenshot(&mut self, size: Option<[u64; 2]>) -> Result<String> {
-        let params = size.map_or(json!({}), |[width, height]| {
+        let params = size.map_or(json!({"context": self.tab}), |[width, height]| {
             let clip = json!({"type": "box", "x": 0, "y": 0, "width": width, "height": height});
-            json!({"origin": "document", "clip": clip})
+            json!({"context": self.tab, "origin": "document", "clip": clip})
         });
-        string(&self.call("browsingContext.captureScreenshot", params)?["data"])
+        string(&self.link.call(None, "browsingContext.captureScreenshot", params)?["data"])
     }
 
     fn accept_dialogs(&mut self, accept: bool) {

@@ -80,14 +80,20 @@ impl Driver for Cdp {
         self.call("Page.bringToFront", json!({})).map(drop)
     }
 
-    fn navigate(&mut self, url: &str) -> Result<bool> {
-        let answer = self.call("Page.navigate", json!({"url": url}))?;
-        match answer["errorText"].as_str() {
+    fn navigate(&mut self, url: &str) -> Result<Option<bool>> {
+        let session = self.sessions.get(&self.tab).map(String::as_str);
+        let answer = self.link.try_call(session, "Page.navigate", json!({"url": url}))?;
+        let read = |answer: Value| match answer["errorText"].as_str() {
             _ if answer["isDownload"] == true => Ok(true),
             // The server has answered, though with an error and no page.
             None | Some("" | "net::ERR_HTTP_RESPONSE_CODE_FAILURE") => Ok(false),
             Some(why) => Err(Error::Page(shown(why))),
-        }
+        };
+        answer.map(read).transpose()
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        self.call("Page.stopLoading", json!({})).map(drop)
     }
 
     fn evaluate(&mut self, frame: &str, script: &str) -> Result<String> {

@@ -13,6 +13,7 @@ use crate::error::{Error, Result, shown};
 
 const SCRIPT: &str = include_str!("elements.js");
 const MAX_FRAMES: usize = 32;
+const MAX_BYTES: usize = 2 << 20;
 const MAX_TYPED_CHARS: usize = 10_000;
 
 /// The way to a frame's document.
@@ -57,6 +58,10 @@ impl Page {
         self.elements.frame_of.extend(numbers.clone().map(|number| (number, index)));
         self.elements.last = numbers.fold(self.elements.last, u64::max);
         for line in lines {
+            if out.len() > MAX_BYTES {
+                out.push_str("- (the rest is left out)\n");
+                break;
+            }
             let depth = depth + usize::from(line.depth);
             let reference = line.number.map(|it| format!(" [ref=e{it}]")).unwrap_or_default();
             _ = writeln!(out, "{}- {}{reference}", "  ".repeat(depth), line.text);

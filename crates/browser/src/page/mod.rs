@@ -20,7 +20,8 @@ const LOAD: Duration = Duration::from_secs(30);
 /// How long after an action a navigation still counts as its result.
 const QUIET: Duration = Duration::from_millis(200);
 const MAX_NOTES: usize = 20;
-const TEXT: &str = "(document.body?.innerText ?? document.documentElement?.textContent ?? '')";
+const TEXT: &str =
+    "(document.body?.innerText ?? document.documentElement?.textContent ?? '').toWellFormed()";
 
 /// What differs between the two protocols. Tabs and frames go by the browser's own ids.
 trait Driver: Send {
@@ -30,7 +31,10 @@ trait Driver: Send {
     /// Makes `tab` the one that the rest acts on.
     fn select(&mut self, tab: &str) -> Result<()>;
     /// Returns once the server has answered, and says whether that was with a download.
-    fn navigate(&mut self, url: &str) -> Result<bool>;
+    /// `None` is a server that takes too long.
+    fn navigate(&mut self, url: &str) -> Result<Option<bool>>;
+    /// Gives up on what the tab is loading.
+    fn stop(&mut self) -> Result<()>;
     /// The string that `script` gives, in a world that the page's own scripts cannot reach.
     fn evaluate(&mut self, frame: &str, script: &str) -> Result<String>;
     /// The frame inside the element that `script` gives.
@@ -109,10 +113,13 @@ impl Page {
     pub fn navigate(&mut self, url: &Url, wait: Duration) -> Result<bool> {
         self.has_acted = false;
         self.follow_tabs()?;
-        let is_download = self.driver.navigate(url.as_str()).map_err(|error| match error {
-            Error::Page(why) => Error::Page(format!("cannot load {}: {why}", shown(url.as_str()))),
-            other => other,
-        })?;
+        let failed = |why: &str| Error::Page(format!("cannot load {}: {why}", shown(url.as_str())));
+        let is_download = match self.driver.navigate(url.as_str()) {
+            Ok(Some(is_download)) => is_download,
+            Ok(None) => return self.driver.stop().and(Err(failed("its server does not answer"))),
+            Err(Error::Page(why)) => return Err(failed(&why)),
+            Err(other) => return Err(other),
+        };
         self.settle(Duration::ZERO)?;
         if is_download || !wait.is_zero() {
             self.settle(wait.max(QUIET))?;
@@ -187,8 +194,8 @@ impl Page {
             }
             if start.elapsed() > least.saturating_add(LOAD) {
                 self.is_loading = false;
-                self.note(format!("the page is still loading after {} s", LOAD.as_secs()));
-                return Ok(());
+                self.note(format!("the page was still loading after {} s", LOAD.as_secs()));
+                return self.driver.stop();
             }
             pause = Duration::from_millis(10).max((start.elapsed() / 20).min(QUIET));
         }

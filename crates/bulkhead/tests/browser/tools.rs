@@ -92,7 +92,9 @@ fn an_agent_browses(engine: &str) {
     }
     assert!(!app.contains("unseen"), "{app}");
     has(&agent.click("\"Ask\""), "[a dialog said: Sure?]");
-    has(&agent.on("click", "\"dismissed\"", json!({"accept_dialog": true}), false), "\"accepted\"");
+    agent.sees("dismissed");
+    agent.on("click", "\"dismissed\"", json!({"accept_dialog": true}), false);
+    agent.sees("accepted");
     has(&agent.on("click", "\"Under\"", json!({}), true), "covered by <span> \"veil\"");
     has(&agent.on("type", "\"Shadow\"", json!({"text": "x"}), true), "takes no text");
     agent.click("\"far\"");

@@ -74,6 +74,7 @@ pub fn client(url: &str, script: &str) -> Ran {
     let program = format!(
         "const url = process.argv[1], fs = require('fs'), assert = require('assert');
         const refusal = (promise) => promise.then(() => 'not refused', (error) => error.message);
+        setTimeout(() => assert.fail('the script hangs'), 300000);
         (async () => {{ {script} }})().then(() => process.exit())"
     );
     let mut node = Command::new("node");
