@@ -26,7 +26,8 @@ ALIKE = {"microvm-warm": "microvm", "microvm-kvm": "microvm", "firecracker": "mi
 # These start no sandbox on the chosen tier, or compare the native one with the host.
 NOT_OF_A_TIER = """
     doctor:: library:: second_kernel:: tools::cpython stored:: without_user_namespaces
-    the_value_is_nowhere_inside process_tier::
+    the_value_is_nowhere_inside process_tier:: chromium_and_firefox_show a_browser_sandbox_is
+    no_login_passes the_commands_show_no_value
 """
 QUICK = """
     the_filter_refuses hidden_files_keep input_that_the_command_does_not_read memory_is_384

@@ -16,7 +16,7 @@ const PASTE: &str = "xclip -o -selection clipboard";
 fn the_hosts_display_and_clipboard_are_out_of_reach() {
     let host = Host::new();
     let mut server =
-        Running::of(host.command("Xvfb").args(["-displayfd", "1", "-nolisten", "tcp"]));
+        Running::of(host.command("Xvfb").args(["-displayfd", "1", "-nolisten", "tcp", "-noreset"]));
     let number = server.line();
     let (display, socket) = (format!(":{number}"), format!("/tmp/.X11-unix/X{number}"));
     host.write("copied", "the host's");

@@ -39,10 +39,10 @@ fn a_driver_that_floods_its_output_is_dropped() {
     let desk = Desk::new("--screen 320x240");
     desk.screenshot();
     assert!(look(&desk).is_some());
-    desk.bash("yes >/proc/$(pgrep -f -- -[-]desktop-driver)/fd/1 &");
+    desk.bash("(yes >/proc/$(pgrep -f -- -[-]desktop-driver)/fd/1; echo $? >/tmp/status) &");
     eventually("the flood has lost its reader", || {
         assert!(look(&desk).is_none_or(|picture| picture.size == [320, 240]));
-        desk.bash("jobs -r | wc -l").ends_with('0')
+        desk.bash("cat /tmp/status") == "141"
     });
     assert_eq!(desk.screenshot().size, [320, 240]);
 }

@@ -3,7 +3,8 @@
 use std::process::Command;
 
 use crate::servers::{Mock, SHELL, VALUE, ask, packages, policy};
-use crate::support::{Host, Ran, each_caller, eventually};
+use crate::support::lab::Lab;
+use crate::support::{Host, Ran, each_caller, eventually, installed};
 
 const LOGIN: &str = "--login work@a.test";
 const SESSION: &str = "made-up-session-0123";
@@ -231,4 +232,31 @@ fn no_login_passes_to_a_sibling_a_sub_agent_or_a_run_that_learns() {
     host.run(&flags, script).fails("`logins` cannot be set from inside");
     host.outside(&format!("bulkhead learn {} -- curl -sS https://a.test/", mock.and(LOGIN))).ok();
     assert_eq!(mock.header("cookie"), format!("id={SESSION}, -, -, -"));
+}
+
+#[test]
+fn a_browser_sandbox_is_logged_in_and_cdp_shows_no_cookie() {
+    let (mock, host) = (Mock::new(), Host::new());
+    log_in(&host);
+    let page = "https://a.test/cookies?set=more=1&page=<body><script>document.write([document.cookie.length])</script>";
+    let mut text = host.bulkhead(&format!("browser text --engine firefox {}", mock.and(LOGIN)));
+    assert_eq!(Ran::of(text.arg(page)).ok(), format!("id={HIDDEN}0"));
+
+    let script = "require(process.argv[1]).chromium.connectOverCDP(process.argv[2]).then(async browser => {
+        const [context] = browser.contexts(), page = await context.newPage();
+        await page.goto(process.argv[3]);
+        console.log(await page.innerText('body'), (await context.cookies()).map(it => it.name).join());
+        process.exit();
+    })";
+    let lab = Lab(&host);
+    for (name, flags, seen) in [
+        ("in", LOGIN, format!("id={HIDDEN}; more=10")),
+        ("out", "--allow a.test", "none6 more".into()),
+    ] {
+        let address = lab.ask(&format!("browser start --name {name} {}", mock.and(flags)));
+        let mut node = Command::new("node");
+        node.args(["-e", script]).arg(installed("test-node/node_modules/playwright-core"));
+        assert_eq!(Ran::of(node.args([address.ok(), page])).ok(), seen);
+        lab.ask(&format!("rm {name}")).ok();
+    }
 }

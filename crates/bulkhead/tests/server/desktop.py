@@ -59,11 +59,10 @@ def until(what, attempt):
 
 
 def terminal():
-    """Looks for a white window, and otherwise clicks the taskbar's first button."""
-    if look().getpixel((200, 150)) == (255, 255, 255):
-        return True
+    """Clicks the taskbar's first button, which may not be there yet."""
     act("left_click", coordinate=[25, 758])
     act("wait", duration=1)
+    return not answer("bash", {"command": "pgrep -x xterm"})["is_error"]
 
 
 [schema] = [tool["schema"] for tool in api("/tools")["tools"] if tool["name"] == "computer"]
@@ -73,6 +72,8 @@ for member in get_args(types.ComputerMemberInput):
 
 assert look().size == (schema["x-display"]["width"], schema["x-display"]["height"]) == (1366, 768)
 until("the taskbar has started a terminal", terminal)
+until("its window is there", lambda: look().getpixel((200, 150)) == (255, 255, 255))
+answer("bash", {"command": "kill $(pgrep -x xterm)"})
 answer("bash", {"command": "xterm -T note -bg yellow -geometry +900+400 -e 'cat >/tmp/note.txt' &"})
 until("the window is there", lambda: look().getpixel((800, 450)) == (255, 255, 0))
 act("left_click", coordinate=[800, 450])
