@@ -11,6 +11,7 @@ use std::time::Duration;
 use bulkhead_plan::code::Language;
 use bulkhead_plan::report::Report;
 use bulkhead_plan::{Network, Plan, Tier, Tool, check_name};
+use bulkhead_policy::ceiling::covers;
 use bulkhead_runtime::nest::{self, Commission};
 use bulkhead_runtime::rules::{self, Change};
 use bulkhead_runtime::{Command, Options, Sandbox};
@@ -18,7 +19,7 @@ use bulkhead_sys::signal::with_all_blocked;
 use serde::{Deserialize, Serialize};
 
 use crate::code::About;
-use crate::code::nested::{self, Ask, includes};
+use crate::code::nested::{self, Ask};
 use crate::error::{Result, Step, refused, shown};
 use crate::wire::{self, Reply};
 
@@ -153,7 +154,7 @@ fn follow(mut parent: Commission, mut own: Network, log: Option<&bulkhead_audit:
 /// What takes from `own` the hosts that `parent` no longer has.
 fn lost(parent: &Network, own: &Network) -> Vec<Change> {
     let denied = parent.deny.iter().filter(|rule| !own.deny.contains(rule));
-    let gone = own.allow.iter().filter(|rule| !parent.allow.iter().any(|it| includes(it, rule)));
+    let gone = own.allow.iter().filter(|rule| !covers(&parent.allow, rule));
     let mut changes = Vec::new();
     for change in denied.cloned().map(Change::Deny).chain(gone.cloned().map(Change::RemoveAllow)) {
         changes.extend((!changes.contains(&change)).then_some(change));
@@ -236,6 +237,18 @@ mod tests {
         )
     }
 
+    /// By the rules themselves, and not by `covers`, which `is_within` shares with `narrow`.
+    fn reached(plan: &Plan) -> BTreeSet<(&'static str, u16)> {
+        let hosts = ["a.test", "b.test", "c.b.test", "d.b.test", "192.0.2.1", "192.0.2.2"];
+        let all = hosts.into_iter().flat_map(|host| [22, 80, 443].map(|port| (host, port)));
+        let is_open = |(host, port): &(&str, u16)| {
+            let (host, Network { allow, deny, .. }) = (host.parse().unwrap(), &plan.network);
+            allow.iter().any(|rule| rule.allows(&host, *port))
+                && !deny.iter().any(|rule| rule.denies(&host, *port))
+        };
+        all.filter(is_open).collect()
+    }
+
     #[test]
     fn whatever_is_asked_a_sub_agent_has_at_most_the_grants_of_all_above_it() {
         let (mut runner, mut granted) = (TestRunner::deterministic(), [0; 3]);
@@ -247,10 +260,7 @@ mod tests {
                 let parent = &above[above.len() - 1];
                 let Ok(child) = narrow(parent, &ask, ask.agent.as_ref().unwrap()) else { continue };
                 assert!(above.iter().all(|it| is_within(&child, it)), "{child:#?}\n{above:#?}");
-                assert!(
-                    !child.network.reaches_out()
-                        || lost(&parent.network, &child.network).is_empty()
-                );
+                assert!(reached(&child).is_subset(&reached(parent)), "{child:#?}\n{parent:#?}");
                 granted[above.len() - 1] += 1;
                 above.push(child);
             }

@@ -18,6 +18,7 @@ fn the_shell_keeps_its_state_whatever_a_command_does() {
         client.sh("echo 'unfinished").fails("unexpected EOF");
         client.sh("set -e; break").ok();
         client.sh("echo partly; (exit 3)").fails("partly\n[exit status 3]");
+        client.sh("curl -s https://a.test/").fails("--allow a.test");
         client.sh("a\0b").fails("NUL");
         client.call("bash", json!({})).fails("`command`");
         client.call("bash", json!({"command": 1})).fails("schema");

@@ -60,14 +60,14 @@ fn the_sandbox_of_an_abandoned_or_revoked_session_ends() {
     let server = Server::start(&host, "--mcp-idle 10s");
     let (watcher, api, doomed) =
         (server.client("op --operator"), server.client("one"), server.client("two"));
-    let (mut staying, mut leaving, mut revoked) = (connect(&api, ""), None, None);
+    let [mut staying, mut leaving, mut revoked] = [&api, &api, &doomed].map(|it| connect(it, ""));
     staying.sh("x=kept").ok();
-    leaving.insert(connect(&api, "")).sh("true").ok();
-    revoked.insert(connect(&doomed, "")).sh("true").ok();
+    leaving.sh("true").ok();
+    revoked.sh("true").ok();
     assert_eq!(sandboxes(&watcher).len(), 3);
     server.lab.ask("token revoke two").ok();
     eventually("the revoked token's sandbox is gone", || sandboxes(&watcher).len() == 2);
-    [leaving, revoked].into_iter().flatten().for_each(Client::kill);
+    [leaving, revoked].into_iter().for_each(Client::kill);
     eventually("the abandoned sandbox is gone", || sandboxes(&watcher).len() == 1);
     assert_eq!(staying.sh("echo $x").ok(), "kept");
 }

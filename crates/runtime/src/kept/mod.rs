@@ -42,6 +42,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use bulkhead_plan::Plan;
+use bulkhead_plan::report::Denied;
 use bulkhead_store::{Pins, Stacks};
 
 pub use self::diff::Difference;
@@ -197,6 +198,14 @@ impl Kept {
         match self.keeper(&Request::Room)?.1 {
             Reply::Room(bytes) => Ok(bytes),
             _ => Err(protocol::unexpected()),
+        }
+    }
+
+    /// What the gateway has refused since the last call, or the last command's report.
+    pub fn take_denials(&self) -> Result<Vec<Denied>> {
+        match self.place.connect().map(|keeper| keeper.ask(&Request::Denials)).transpose()? {
+            Some(Reply::Denials(denials)) => Ok(denials),
+            _ => Ok(Vec::new()),
         }
     }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bulkhead_jail::{Channel, Control, Ending, Job};
 use bulkhead_plan::Report;
-use bulkhead_plan::report::Exit;
+use bulkhead_plan::report::{Denied, Exit};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -49,6 +49,8 @@ pub enum Request {
     /// With it: pipes whose output goes to the log from now on. It has no answer.
     Adopt,
     Stats,
+    /// Answered by [`Reply::Denials`].
+    Denials,
     Pause,
     Resume,
     /// Ends a pause for idleness, but not one that was asked for.
@@ -107,6 +109,7 @@ pub enum Reply {
         wrote: bool,
     },
     Stats(Stats),
+    Denials(Vec<Denied>),
     /// With it: the root folder.
     Root {
         stranger: Option<u32>,

@@ -12,6 +12,7 @@ use std::process::ExitCode;
 use bulkhead_plan::host::HostRule;
 use bulkhead_plan::limits::Controller;
 use bulkhead_plan::{Network, Plan, Tier, Tool, Workspace, WorkspaceMode};
+use bulkhead_policy::ceiling::covers;
 use bulkhead_runtime::Options;
 use bulkhead_runtime::nest::{self, Commission};
 use serde::{Deserialize, Serialize};
@@ -43,7 +44,7 @@ pub struct Ask {
     pub workspace: Option<WorkspaceMode>,
     /// The folder that the agent means by that, if it names one. It must be the whole workspace.
     pub workspace_path: Option<PathBuf>,
-    /// Hosts, each as one of the agent's rules names it.
+    /// Hosts that the agent's rules cover.
     pub allow: Vec<HostRule>,
     /// Further exceptions.
     pub deny: Vec<HostRule>,
@@ -234,9 +235,7 @@ fn network(own: &Network, ask: &Ask) -> Result<Network> {
     if !own.private.is_empty() {
         return refused("a sandbox with private hosts cannot pass any host on");
     }
-    if let Some(rule) =
-        network.allow.iter().find(|rule| !own.allow.iter().any(|it| includes(it, rule)))
-    {
+    if let Some(rule) = network.allow.iter().find(|rule| !covers(&own.allow, rule)) {
         return refused(format!("this sandbox has no rule for {rule}, so it cannot pass that on"));
     }
     network.deny = [&*own.deny, &*ask.deny].concat();
@@ -245,14 +244,6 @@ fn network(own: &Network, ask: &Ask) -> Result<Network> {
     (network.inspect_all, network.ignore_proxy) = (own.inspect_all, own.ignore_proxy);
     (network.record_queries, network.record_bodies) = (own.record_queries, own.record_bodies);
     Ok(network)
-}
-
-/// A name under a wildcard is no part of it: a rule that names a host lets it be a private address.
-pub(crate) fn includes(own: &HostRule, asked: &HostRule) -> bool {
-    let open = own.allowed_ports();
-    let within =
-        |(first, last): &(u16, u16)| open.iter().any(|(low, high)| low <= first && last <= high);
-    own.pattern == asked.pattern && asked.allowed_ports().iter().all(within)
 }
 
 #[cfg(test)]
@@ -297,7 +288,7 @@ mod tests {
     #[test]
     fn a_sibling_gets_part_of_the_agents_grants_with_their_exceptions() {
         let plan = asking(&agent(), |ask| {
-            ask.allow = rules("a.test:443 *.b.test");
+            ask.allow = rules("a.test:443 inner.b.test");
             (ask.workspace, ask.memory) = (Some(WorkspaceMode::ReadOnly), Some(1 << 20));
         });
         let plan = plan.unwrap();
@@ -312,7 +303,7 @@ mod tests {
             |ask| ask.allow = rules("a.test:22"),
             |ask| ask.allow = rules("a.test:80-443"),
             |ask| ask.allow = rules("*.a.test"),
-            |ask| ask.allow = rules("inner.b.test"),
+            |ask| ask.allow = rules("b.test"),
             |ask| ask.secrets.push("OTHER".into()),
             |ask| ask.workspace = Some(WorkspaceMode::ReadWrite),
             |ask| ask.memory = Some(1 << 40),

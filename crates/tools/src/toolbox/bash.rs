@@ -63,6 +63,7 @@ fn call(toolbox: &Toolbox, input: Value, cancel: &Cancel) -> Result<Answer> {
     }
     cancel.check()?;
 
+    toolbox.tell_denials(&mut output);
     let mut note = |text: &str| output.push_line(&format!("[{text}]"));
     if was_lost {
         note("the earlier shell had ended with the sandbox's processes, so this one is new");

@@ -31,7 +31,10 @@ impl<'a> Place<'a> {
             return refused("`path` is a path in the sandbox, of 1 to 4095 bytes and with no NUL");
         }
         let files = toolbox.kept.files(&format!("{verb} {path}"))?;
-        Ok(Self { kept: &toolbox.kept, path: files.root.absolute(Path::new(path)), files })
+        let mut plain: PathBuf = files.root.absolute(Path::new(path)).components().collect();
+        // A last slash says that it is a folder.
+        plain.extend(path.ends_with('/').then_some(""));
+        Ok(Self { kept: &toolbox.kept, path: plain, files })
     }
 
     /// A regular file, and its length.

@@ -40,6 +40,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use self::answer::Clip;
 pub use self::answer::{Answer, Content};
 pub use self::cancel::Cancel;
 use crate::error::{Error, Result, refused, shown};
@@ -60,6 +61,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 /// The fields of an input that the audit log has. Others may hold what is typed or stored.
 const RECORDED: [&str; 5] = ["action", "command", "context", "language", "path"];
 const RECORDED_CHARACTERS: usize = 4096;
+const TOLD_DENIALS: usize = 8;
 
 /// One tool.
 pub(crate) struct Definition {
@@ -161,6 +163,16 @@ impl Toolbox {
         let mut states = lock(&self.states);
         let state = states.entry(TypeId::of::<T>()).or_insert_with(|| Arc::new(T::default()));
         state.clone().downcast().unwrap_or_default()
+    }
+
+    /// Adds what the gateway has refused, which a program's own error does not explain.
+    pub(crate) fn tell_denials(&self, output: &mut Clip) {
+        for denied in self.kept.take_denials().unwrap_or_default().iter().take(TOLD_DENIALS) {
+            let fix =
+                denied.flag.as_ref().map(|flag| format!("; the user can grant it with {flag}"));
+            let (target, reason, fix) = (&denied.target, &denied.reason, fix.unwrap_or_default());
+            output.push_line(&format!("[denied on the network: {target} ({reason}){fix}]"));
+        }
     }
 
     /// A call's time limit. The plan's is both the default and the most.

@@ -102,7 +102,7 @@ fn call(toolbox: &Toolbox, input: Value, cancel: &Cancel) -> Result<Answer> {
     });
     cancel.check()?;
     slot.take_if(|context| !context.is_alive());
-    Ok(shown.finish(outcome?.verdict))
+    Ok(shown.finish(toolbox, outcome?.verdict))
 }
 
 fn stop_if_cancelled(interrupter: &Interrupter, cancel: &Cancel, finished: &mpsc::Receiver<()>) {
@@ -152,9 +152,10 @@ impl Shown {
         }
     }
 
-    fn finish(mut self, verdict: Verdict) -> Answer {
+    fn finish(mut self, toolbox: &Toolbox, verdict: Verdict) -> Answer {
         verdict.value.iter().for_each(|value| self.display(value));
         verdict.error.iter().for_each(|error| self.text.push_line(&error.traceback));
+        toolbox.tell_denials(&mut self.text);
         match (verdict.exit.reason, verdict.exit.code) {
             (Reason::Timeout, _) => self.note("timed out; give a longer `timeout`"),
             (Reason::OutputLimit, _) => self.note("stopped, since it wrote too much"),

@@ -90,6 +90,9 @@ impl Keeper {
             Request::Stats => Reply::Stats(self.stats(Steward::used)),
             Request::Glance => Reply::Stats(self.stats(Steward::roughly_used)),
             Request::Room => Reply::Room(self.steward().map_or(0, Steward::room)),
+            Request::Denials => {
+                Reply::Denials(self.carried.audit.iter().flat_map(|it| it.denials.take()).collect())
+            }
             Request::Pause => self.set_state(State::Paused).map(|()| Reply::Done)?,
             Request::Resume => self.set_state(State::Running).map(|()| Reply::Done)?,
             Request::Wake => self.wake().map(|()| Reply::Done)?,
