@@ -128,6 +128,16 @@ fn a_sub_agent_has_at_most_what_its_parent_has_now() {
 }
 
 #[test]
+fn a_policy_file_can_pass_on_a_host_port() {
+    let (host, mock) = (Host::new(), Mock::new());
+    let port = mock.port("http");
+    host.write("child.toml", format!("version = 1\n[network]\nhost_ports = [{port}]"));
+    let curl = format!("curl -s http://localhost:{port}/");
+    let script = format!("bulkhead run -- {curl}; bulkhead run --policy child.toml -- {curl}");
+    assert_eq!(host.run(&format!("{GRANT} --host-port {port}"), &script).ok(), "hello");
+}
+
+#[test]
 fn a_link_that_the_parent_plants_on_the_callers_path_shows_a_sub_agent_nothing() {
     let host = Host::new();
     let private = host.write("../home/private/bin/key", "planted");

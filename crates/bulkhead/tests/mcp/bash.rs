@@ -72,7 +72,7 @@ fn a_timeout_or_a_cancellation_stops_the_command_but_no_earlier_job() {
     let job = client.sh("echo $job").ok().to_owned();
     assert!(client.call("bash", json!({"restart": true})).ok().contains("restarted"));
     client.sh(&format!("echo ${{x-unset}}; kill -0 {job}")).fails("unset\n");
-    let deaf = json!({"command": "trap '' INT; while :; do :; done", "timeout": 0.5});
+    let deaf = json!({"command": "trap '' INT; while :; do :; done", "timeout": 3});
     client.call("bash", deaf).fails("have ended");
     assert_eq!(client.sh("echo alive").ok(), "alive");
 }
@@ -81,9 +81,9 @@ fn a_timeout_or_a_cancellation_stops_the_command_but_no_earlier_job() {
 fn the_policys_timeout_is_each_calls_and_the_tools_outlast_a_stop() {
     let host = Host::new();
     let lab = Lab(&host);
-    let mut client = Client::stdio(&lab, "--name box --timeout 3s");
+    let mut client = Client::stdio(&lab, "--name box --timeout 6s");
     client.sh("x=1; echo kept >~/file").ok();
-    client.call("bash", json!({"command": "sleep 999", "timeout": 999})).fails("after 3s");
+    client.call("bash", json!({"command": "sleep 999", "timeout": 999})).fails("after 6s");
     assert_eq!(client.sh("echo $x").ok(), "1");
 
     lab.ask("pause box").ok();

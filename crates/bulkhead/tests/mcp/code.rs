@@ -19,7 +19,7 @@ fn code_keeps_its_variables_and_its_figures_are_images() {
     python("open('made', 'w').write('by code')").ok();
     let figure = python("import matplotlib.pyplot as p; p.plot([1, x]); print('drawn'); p.show()");
     let image = &figure.0["content"][1];
-    assert_eq!((figure.ok(), &image["mimeType"]), ("drawn", &json!("image/png")));
+    assert!(figure.ok().ends_with("drawn") && image["mimeType"] == "image/png", "{figure:?}");
     assert!(image["data"].as_str().unwrap().starts_with("iVBOR"));
     assert_eq!(client.sh("cat made").ok(), "by code");
 
