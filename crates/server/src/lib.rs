@@ -6,6 +6,7 @@
 mod api;
 mod dashboard;
 mod db;
+mod e2b;
 mod error;
 mod http;
 mod log;

@@ -8,6 +8,7 @@ mod api_ports;
 mod api_tokens;
 mod dashboard;
 mod desktop;
+mod e2b;
 mod python;
 mod rig;
 #[path = "../support/mod.rs"]

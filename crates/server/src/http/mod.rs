@@ -19,6 +19,7 @@ use serde_json::json;
 pub use self::extract::{Json, Path, Query, body_chunks};
 pub use self::listen::{Origin, Server};
 use crate::api;
+use crate::e2b;
 use crate::error::{Error, Kind};
 use crate::manager::Manager;
 
@@ -28,14 +29,15 @@ pub type Shared = Arc<Manager>;
 fn router(manager: &Shared) -> Router {
     let watcher = Arc::new(observe::Watcher::new(manager.clone()));
     let own = Router::new()
-        .route("/health", get(health))
+        .route("/health", get(health).layer(from_fn_with_state(manager.clone(), e2b::health)))
         .route("/metrics", get(metrics::show).with_state(watcher.clone()))
         .merge(api::routes(manager))
         .merge(crate::dashboard::pages())
         .merge(crate::mcp::routes())
+        .merge(e2b::routes())
         .fallback(async || Kind::NotFound.because("there is no such route; see /v1/openapi.json"))
         .with_state(manager.clone());
-    // A sandbox's own name never reaches the routes above, whatever its path.
+    // A sandbox's own name reaches none of the routes above, but for E2B's that are inside one.
     own.layer(from_fn_with_state(ports::Proxy::new(manager.clone()), ports::by_host))
         .layer(from_fn_with_state(watcher, observe::observe))
 }
@@ -64,6 +66,8 @@ impl Error {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        self.respond((self.kind.status_and_code().0, axum::Json(api::Failure::of(&self))))
+        // An adapter finds it among the extensions, to put it in its own form.
+        let (status, failure) = (self.kind.status_and_code().0, api::Failure::of(&self));
+        self.respond((status, axum::Extension(self.clone()), axum::Json(failure)))
     }
 }

@@ -51,8 +51,8 @@ pub fn target(request: &Request) -> Option<(String, u16)> {
     Some((id.to_ascii_lowercase(), port))
 }
 
-pub async fn by_host(State(proxy): State<Proxy>, request: Request, next: Next) -> Response {
-    match target(&request) {
+pub async fn by_host(State(proxy): State<Proxy>, mut request: Request, next: Next) -> Response {
+    match target(&request).filter(|(id, port)| !crate::e2b::takes(&mut request, id, *port)) {
         Some((id, port)) => proxy.serve(&id, port, request).await.into_response(),
         None => next.run(request).await,
     }

@@ -27,7 +27,6 @@ pub struct Access {
 #[derive(Clone, Copy, Debug)]
 pub enum Pass {
     /// Commands, files and code.
-    #[allow(dead_code, reason = "E2B's routes use it")]
     Inside,
     /// Only its ports.
     Ports,

@@ -66,6 +66,8 @@ struct Slot {
     context: Arc<tokio::sync::Mutex<Option<Context>>>,
     controls: Mutex<Option<(Interrupter, Arc<Handle>)>>,
     cells: AtomicUsize,
+    /// All that it has been given.
+    given: AtomicUsize,
 }
 
 impl std::fmt::Debug for Slot {
@@ -156,6 +158,15 @@ impl Access {
 
     /// Runs a cell after those that wait. Dropping its events interrupts it.
     pub async fn run_code(&self, new: NewCell) -> Result<mpsc::Receiver<CodeEvent>> {
+        self.run_adjusted(new, |_| {}).await.map(|(_, events)| events)
+    }
+
+    /// The same with further settings. It also returns the cell's number in its context.
+    pub async fn run_adjusted(
+        &self,
+        new: NewCell,
+        adjust: impl FnOnce(&mut Cell),
+    ) -> Result<(usize, mpsc::Receiver<CodeEvent>)> {
         self.permit(Tool::RunCode).await?;
         self.check_cpu_quota()?;
         let default =
@@ -170,11 +181,13 @@ impl Access {
             return Kind::RateLimited.fail(format!("{MAX_CELLS} cells wait for this context"));
         }
         let mut cell = Cell::new(new.code);
+        adjust(&mut cell);
+        let number = slot.given.fetch_add(1, Relaxed) + 1;
         cell.timeout = new.timeout.into_iter().chain(self.plan.limits.timeout).min();
         cell.max_output = Some(MAX_OUTPUT);
         let (sender, events) = mpsc::channel(8);
         tokio::spawn(self.sandbox.clone().take_turn(slot, info, cell, sender));
-        Ok(events)
+        Ok((number, events))
     }
 }
 
@@ -264,7 +277,10 @@ impl Sandbox {
             {
                 (verdict.exit, verdict.notes) = (report.exit, report.notes);
             }
+            // The next cell would take up a worker that is still ending.
+            let ending = lock(&slot.controls).as_ref().map(|(_, handle)| handle.clone());
             slot.end();
+            ending.inspect(|handle| _ = handle.wait());
         }
         set_busy(false)?;
         verdict.map(|verdict| CodeEvent::Done(verdict, usage))

@@ -11,12 +11,17 @@ use bulkhead_runtime::own;
 use rusqlite::params;
 use serde_json::Value;
 
+use super::sandbox::Rest;
 use super::state::MAX_WAITING;
 use super::usage::Reading;
 use super::{Access, Caller, Manager, OnTimeout, Record, Sandbox, Table, blocking};
 use crate::db::{self, after, now_ms};
 use crate::error::{Kind, Result, quoted};
 
+/// Every sandbox's home, in any image.
+pub const HOME: &str = "/home/user";
+/// Where agent frameworks put their files.
+const WORKSPACE: &str = "/workspace";
 /// For a sandbox's metadata, and for its variables.
 const MAX_TEXT_BYTES: usize = 128 << 10;
 /// For its allow rules, and for its deny rules.
@@ -35,6 +40,7 @@ pub struct NewSandbox {
     pub on_timeout: OnTimeout,
     pub auto_resume: bool,
     pub public: bool,
+    pub rest: Rest,
     pub extra: BTreeMap<String, Value>,
 }
 
@@ -64,6 +70,8 @@ impl Manager {
         if let Some(name) = &image {
             plan.image = Some(self.stored_image(name)?);
         }
+        plan.stored = vec![HOME.into(), WORKSPACE.into()];
+        plan.workdir.get_or_insert_with(|| HOME.into());
         let launcher = &self.settings.options.launcher;
         bulkhead_tools::toolbox::prepare(&mut plan, launcher)?;
         // A connection to a port is made by this program, inside.
@@ -75,6 +83,7 @@ impl Manager {
             on_timeout: new.on_timeout,
             auto_resume: new.auto_resume,
             public: new.public,
+            rest: new.rest,
             image,
             metadata: new.metadata,
             extra: new.extra,
@@ -191,12 +200,17 @@ impl Access {
         }
         let record = self.read(|it| Record {
             paused: false,
+            rest: Rest { since_ms: None, ..it.rest },
             holders: Default::default(),
             contexts: Vec::new(),
             ..it.clone()
         });
-        let source = self.kept.clone();
-        let start = move |plan: &Plan| Ok(source.fork(plan.name.as_deref().unwrap_or(""), &[])?.0);
+        let source = self.sandbox.clone();
+        let start = move |plan: &Plan| {
+            let fork = source.kept.fork(plan.name.as_deref().unwrap_or(""), &[]);
+            source.renew_watches();
+            Ok(fork?.0)
+        };
         self.manager.add(&self.caller, plan, record, start).await
     }
 }

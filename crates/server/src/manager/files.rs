@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use bulkhead_plan::Tool;
-use bulkhead_runtime::store::{Dir, Kind as Stored, Meta, Root};
+use bulkhead_runtime::store::{Dir, Kind as Stored, Meta, Root, copy};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use rustix::fs::OFlags;
@@ -73,6 +73,11 @@ impl Entry {
         Ok(Self::of(path, &meta, target.map(|it| it.to_string_lossy().into())))
     }
 
+    pub fn beneath(root: &Root, path: &Path, depth: u32) -> io::Result<Vec<Self>> {
+        let mut found = Vec::new();
+        walk(&root.folder(path)?, path, depth.min(64), &mut found).map(|()| found)
+    }
+
     pub fn at(root: &Root, path: &Path) -> io::Result<Self> {
         match path.parent().filter(|_| path.file_name().is_some()) {
             Some(parent) => Self::within(&root.folder(parent)?, path),
@@ -108,11 +113,8 @@ impl Access {
 
     /// A folder's entries, each followed by its own down to `depth`.
     pub async fn list(&self, path: &str, depth: u32) -> Result<Vec<Entry>> {
-        self.on_path("list", path, move |files, path| {
-            let mut found = Vec::new();
-            walk(&files.root.folder(path)?, path, depth.min(64), &mut found).map(|()| found)
-        })
-        .await
+        self.on_path("list", path, move |files, path| Entry::beneath(&files.root, path, depth))
+            .await
     }
 
     /// Makes a folder with its parents, and says whether it is new.
@@ -126,18 +128,21 @@ impl Access {
         .await
     }
 
-    /// Moves a file or a folder within one file system. Missing parents are made.
+    /// Moves a file or a folder, by a copy if it leaves its mount. Missing parents are made.
     pub async fn rename(&self, from: &str, to: &str) -> Result<Entry> {
-        let to = to.to_owned();
-        self.on_path("move", from, move |files, from| {
-            let (root, to) = (&files.root, files.root.absolute(to.as_ref()));
-            let (up, name) = from.parent().zip(from.file_name()).ok_or(Errno::INVAL)?;
-            let (new_up, new_name) = to.parent().zip(to.file_name()).ok_or(Errno::INVAL)?;
-            Entry::at(root, from)?;
-            root.folder(up)?.rename(name, &root.make_folders(new_up)?, new_name)?;
-            Entry::at(root, &to)
-        })
-        .await
+        let attempt = |copies: bool| {
+            let to = to.to_owned();
+            self.on_path("move", from, move |files, from| {
+                relocate(&files.root, from, &files.root.absolute(to.as_ref()), copies)
+            })
+        };
+        let mut copies = false;
+        loop {
+            match attempt(copies).await? {
+                Ok(entry) => return Ok(entry),
+                Err(bytes) => copies = self.take_room(bytes).await.map(|()| true)?,
+            }
+        }
     }
 
     /// Removes a file, or a folder with all that is in it.
@@ -150,14 +155,28 @@ impl Access {
         &self,
         path: &str,
     ) -> Result<(u64, impl Stream<Item = io::Result<Bytes>> + Send + use<>)> {
-        let open = |files: bulkhead_runtime::kept::Files, path: &Path| {
+        let (file, size) = self.open_file(path).await?;
+        Ok((size, self.contents(file, size)))
+    }
+
+    /// A file to read, and its size.
+    pub async fn open_file(&self, path: &str) -> Result<(File, u64)> {
+        self.on_path("read", path, |files, path| {
             regular(files.root.open(path, OFlags::RDONLY, 0)?)
-        };
-        let (file, size) = self.on_path("read", path, open).await?;
+        })
+        .await
+    }
+
+    /// Its next `size` bytes.
+    pub fn contents(
+        &self,
+        file: File,
+        size: u64,
+    ) -> impl Stream<Item = io::Result<Bytes>> + Send + use<> {
         let room = CHUNK.min(size as usize + 1);
         let contents =
             ReaderStream::with_capacity(tokio::fs::File::from_std(file).take(size), room);
-        Ok((size, contents.take_until(self.gone.clone().cancelled_owned())))
+        contents.take_until(self.gone.clone().cancelled_owned())
     }
 
     /// Writes a file in place, with its parents. What has arrived stays if the rest does not.
@@ -165,6 +184,16 @@ impl Access {
         &self,
         path: &str,
         contents: impl Stream<Item = Result<Bytes>>,
+    ) -> Result<Entry> {
+        self.upload_and(path, contents, |_| Ok(())).await
+    }
+
+    /// The same, and then does `finish` to the file.
+    pub async fn upload_and(
+        &self,
+        path: &str,
+        contents: impl Stream<Item = Result<Bytes>>,
+        finish: impl FnOnce(&File) -> io::Result<()>,
     ) -> Result<Entry> {
         self.permit(Tool::Files).await?;
         let mut contents = std::pin::pin!(contents);
@@ -192,6 +221,7 @@ impl Access {
             let (written, more) = tokio::join!(writing, next());
             (file, chunk) = (written?.map_err(failed)?, more?);
         }
+        finish(&file).map_err(failed)?;
         let entry = Entry::of(&absolute, &Meta::of(file).map_err(failed)?, None);
         drop(files);
         Ok(entry)
@@ -207,6 +237,27 @@ impl Access {
         *room = room.checked_sub(bytes).ok_or_else(|| Kind::NoSpace.because(full))?;
         Ok(())
     }
+}
+
+/// The inner error is the room that a copy would need, where only one will do.
+fn relocate(root: &Root, from: &Path, to: &Path, copies: bool) -> io::Result<Result<Entry, u64>> {
+    let (up, name) = from.parent().zip(from.file_name()).ok_or(Errno::INVAL)?;
+    let (new_up, new_name) = to.parent().zip(to.file_name()).ok_or(Errno::INVAL)?;
+    let source = Entry::at(root, from)?;
+    let (up, new_up) = (root.folder(up)?, root.make_folders(new_up)?);
+    match up.rename(name, &new_up, new_name) {
+        Err(cause) if cause.kind() == io::ErrorKind::CrossesDevices && copies => {
+            copy(&up, name, &new_up, new_name).map_err(io::Error::other)?;
+            root.remove_all(from)?;
+        }
+        Err(cause) if cause.kind() == io::ErrorKind::CrossesDevices => {
+            let inner = (source.kind == EntryKind::Folder).then(|| Entry::beneath(root, from, 64));
+            let all = inner.transpose()?.into_iter().flatten().chain([source]);
+            return Ok(Err(all.fold(0, |sum, it| it.size.max(BLOCK).saturating_add(sum))));
+        }
+        moved => moved?,
+    }
+    Entry::at(root, to).map(Ok)
 }
 
 fn regular(file: File) -> io::Result<(File, u64)> {

@@ -18,6 +18,7 @@ mod state;
 mod sweep;
 mod tools;
 mod usage;
+pub mod watch;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -30,9 +31,9 @@ use tokio_util::sync::CancellationToken;
 pub use self::access::{Access, Pass};
 pub use self::caller::Caller;
 pub use self::contexts::{CodeEvent, ContextInfo, NewCell};
-pub use self::create::NewSandbox;
+pub use self::create::{HOME, NewSandbox};
 pub use self::fd::Connection;
-pub use self::files::Entry;
+pub use self::files::{Entry, EntryKind};
 pub use self::processes::{Event, Exited, NewProcess, Process, Size};
 pub use self::sandbox::{OnTimeout, Record, Sandbox};
 pub use self::snapshots::Snapshot;
@@ -58,6 +59,7 @@ pub struct Manager {
     /// Turns to start a sandbox, and places in the queue for those.
     starts: (Semaphore, Semaphore),
     stake: Stake,
+    watches: watch::Watches,
 }
 
 #[derive(Debug, Default)]

@@ -1,7 +1,7 @@
 //! One sandbox of a server's: its record, its time, and its end.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bulkhead_plan::Plan;
@@ -19,7 +19,7 @@ use super::processes::Processes;
 use super::tools::Tools;
 use super::usage::{Meter, Reading};
 use super::{Connection, Manager, blocking, lock, no_sandbox};
-use crate::db::after;
+use crate::db::{after, now_ms};
 use crate::error::{Kind, Result};
 
 /// Threads that may wait for one sandbox, so that one which stands still cannot take them all.
@@ -34,6 +34,24 @@ pub enum OnTimeout {
     Pause,
 }
 
+/// How a sandbox is while it is paused.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rest {
+    /// Whether a pause at its timeout ends its processes.
+    pub stops: bool,
+    /// It is removed once it has been paused for this long.
+    pub retention: Option<Duration>,
+    /// When the present pause began.
+    pub since_ms: Option<i64>,
+}
+
+impl Rest {
+    pub fn end_ms(&self) -> Option<i64> {
+        Some(self.since_ms?.saturating_add(self.retention?.as_millis() as i64))
+    }
+}
+
 /// What the database has of a sandbox. Its plan is in the store.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -44,6 +62,7 @@ pub struct Record {
     pub expires_ms: Option<i64>,
     pub on_timeout: OnTimeout,
     pub paused: bool,
+    pub rest: Rest,
     /// Whether a call resumes it, in place of being refused.
     pub auto_resume: bool,
     /// Whether its ports answer anyone who knows their names.
@@ -174,24 +193,46 @@ impl Sandbox {
     }
 
     pub(super) fn set_paused(&self, paused: bool, timeout: Option<Duration>) -> Result<()> {
-        let _turn = lock(&self.turn);
+        self.switch(&lock(&self.turn), paused, timeout)
+    }
+
+    fn switch(
+        &self,
+        _turn: &MutexGuard<'_, ()>,
+        paused: bool,
+        timeout: Option<Duration>,
+    ) -> Result<()> {
         self.measure();
         // A server that is killed in between leaves it marked as paused, which a resume mends.
         if !paused {
             self.kept.resume()?;
         }
         let before = self.write(|record| {
-            let before = (record.paused, record.expires_ms);
+            let before = (record.paused, record.expires_ms, record.rest);
+            record.rest.since_ms = paused.then(now_ms);
             record.timeout = timeout.or(record.timeout);
             (record.paused, record.expires_ms) =
                 (paused, record.timeout.filter(|_| !paused).map(after));
             before
         })?;
         if paused && let Err(error) = self.kept.pause() {
-            self.write(|record| (record.paused, record.expires_ms) = before)?;
+            self.write(|record| (record.paused, record.expires_ms, record.rest) = before)?;
             return Err(error.into());
         }
         self.announce(if paused { "paused" } else { "resumed" });
+        Ok(())
+    }
+
+    /// Pauses it. If it `stops`, its processes end, and a resume starts it with only its files.
+    pub fn rest(&self, stops: bool) -> Result<()> {
+        let turn = lock(&self.turn);
+        self.switch(&turn, true, None)?;
+        if stops {
+            self.kept.stop()?;
+            self.processes.clear();
+            self.contexts.clear();
+            self.end_watches();
+        }
         Ok(())
     }
 
@@ -216,6 +257,7 @@ impl Sandbox {
     /// For one whose files are gone.
     pub(super) fn forget(&self) -> Result<()> {
         self.gone.cancel();
+        self.end_watches();
         self.processes.clear();
         self.contexts.clear();
         if self.manager.table().remove(self) {

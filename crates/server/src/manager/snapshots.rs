@@ -77,23 +77,48 @@ impl Manager {
     }
 }
 
+fn check(name: &str) -> Result<()> {
+    check_name(name).or_else(|rule| Kind::BadRequest.fail(format!("{} {rule}", quoted(name))))
+}
+
 impl Access {
     /// Takes a snapshot for the caller's tenant. Without a name it gets a random one.
     pub async fn snapshot(&self, name: Option<String>) -> Result<Snapshot> {
         let stored = db::new_id()?;
         let name = name.unwrap_or_else(|| stored.clone());
-        check_name(&name)
-            .or_else(|rule| Kind::BadRequest.fail(format!("{} {rule}", quoted(&name))))?;
+        check(&name)?;
         let (sandbox, image) = (self.id().into(), self.plan.image.clone());
         let (new, caller) =
             (Snapshot { name, stored, sandbox, image, created_ms: now_ms() }, self.caller.clone());
         self.run(move |this| {
             this.manager.claim_snapshot(&caller, &new)?;
             let taken = this.kept.snapshot(&new.stored, false);
+            this.renew_watches();
             taken.inspect_err(|_| _ = this.manager.db.lock().execute(DELETE, [&new.stored]))?;
             Ok(new)
         })
         .await
+    }
+
+    /// Takes a snapshot, and only then gives it the name, which an older one loses.
+    pub async fn replace_snapshot(&self, name: &str) -> Result<Snapshot> {
+        check(name)?;
+        let new = Snapshot { name: name.into(), ..self.snapshot(None).await? };
+        let old = {
+            let mut db = self.manager.db.lock();
+            let (change, both) = (db.transaction()?, [self.caller.tenant(), name]);
+            // Its own random name keeps the old one listed until it has been removed.
+            let aside = "UPDATE snapshots SET name = stored WHERE tenant = ?1 AND name = ?2 \
+                         RETURNING stored";
+            let old: Option<String> = change.query_row(aside, both, |row| row.get(0)).optional()?;
+            change
+                .execute("UPDATE snapshots SET name = ?1 WHERE stored = ?2", [name, &new.stored])?;
+            change.commit().map(|()| old)?
+        };
+        if let Some(old) = old {
+            self.manager.remove_snapshot(&self.caller, &old).await?;
+        }
+        Ok(new)
     }
 
     /// Kills its processes, and replaces its files by those of a snapshot.
@@ -103,6 +128,7 @@ impl Access {
             let _turn = lock(&this.turn);
             this.kept.restore(&stored)?;
             this.contexts.clear();
+            this.renew_watches();
             Ok(())
         })
         .await

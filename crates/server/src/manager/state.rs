@@ -94,6 +94,7 @@ impl Manager {
             starts: (Semaphore::new(turns), Semaphore::new(turns + MAX_WAITING)),
             stopping: Default::default(),
             table: Default::default(),
+            watches: Default::default(),
             callers: Default::default(),
             settings,
             home,

@@ -56,7 +56,7 @@ impl Sandbox {
     fn has_expired(&self, now: i64) -> bool {
         let lifetime = self.plan.limits.lifetime.map(|it| it.as_millis());
         self.read(|record| {
-            record.expires_ms.is_some_and(|end| end <= now)
+            record.expires_ms.or(record.rest.end_ms()).is_some_and(|end| end <= now)
                 || lifetime.is_some_and(|most| (now - record.created_ms).max(0) as u128 > most)
         })
     }
@@ -68,7 +68,7 @@ impl Sandbox {
         });
         let done = match self.has_expired(now) {
             _ if !self.kept.exists() => self.forget(),
-            true if pauses => self.set_paused(true, None),
+            true if pauses => self.rest(self.read(|it| it.rest.stops)),
             true => self.remove_now(),
             false => Ok(_ = self.measure()),
         };
