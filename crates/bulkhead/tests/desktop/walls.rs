@@ -72,6 +72,11 @@ fn it_starts_on_first_use_and_again_after_it_has_ended() {
     assert!(desk.kept.stats().unwrap().jobs.is_empty());
     assert_eq!(desk.screenshot().size, [320, 240]);
 
+    let manager = desk.bash("pgrep -x jwm");
+    desk.bash(&format!("kill {manager}"));
+    eventually("there is a new window manager", || {
+        desk.bash("pgrep -x jwm").parse::<u32>().is_ok_and(|pid| pid.to_string() != manager)
+    });
     desk.bash("kill -KILL $(pgrep -x Xvfb)");
     eventually("the session has ended", || {
         desk.kept.stats().unwrap().jobs.iter().any(|it| it.exit.is_some())

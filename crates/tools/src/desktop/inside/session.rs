@@ -62,10 +62,14 @@ pub fn keep(size: &str) -> Outcome<String> {
     connection.change_property8(PropMode::REPLACE, root, name, kind, RESOURCES)?;
     connection.get_input_focus()?.reply()?;
     drop(connection);
-    let mut manager = Command::new(MANAGER).args(["-f", SETTINGS]).spawn()?;
-    let status = server.wait()?;
-    _ = manager.kill().and_then(|()| manager.wait());
-    Ok(format!("{SERVER}: {status}"))
+    // The window manager ends with the server. If it ends alone, no window would get the keys.
+    loop {
+        Command::new(MANAGER).args(["-f", SETTINGS]).status()?;
+        sleep(Duration::from_millis(200));
+        if let Some(status) = server.try_wait()? {
+            return Ok(format!("{SERVER}: {status}"));
+        }
+    }
 }
 
 fn manager_settings() -> String {
