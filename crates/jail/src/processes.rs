@@ -80,6 +80,24 @@ pub fn list(proc: impl AsFd) -> Vec<Process> {
     numbers(&proc).into_iter().filter_map(read).collect()
 }
 
+/// The CPU time of a process on the host and of all beneath it.
+pub fn cpu_of_family(ancestor: Pid) -> Duration {
+    let (mut total, mut unread) = (Duration::ZERO, vec![ancestor]);
+    while let Some(pid) = unread.pop() {
+        // A parent is read before its children, so one that is reaped meanwhile never counts twice.
+        total += Process::on_host(pid).map_or(Duration::ZERO, |it| it.cpu);
+        let tasks = std::fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid()));
+        for task in tasks.into_iter().flatten().flatten() {
+            let children =
+                std::fs::read_to_string(task.path().join("children")).unwrap_or_default();
+            unread.extend(
+                children.split_whitespace().filter_map(|it| Pid::from_raw(it.parse().ok()?)),
+            );
+        }
+    }
+    total
+}
+
 /// The processes in our own `/proc`.
 pub(crate) fn on_host() -> Vec<Process> {
     open("/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).map(list).unwrap_or_default()

@@ -74,6 +74,11 @@ impl Init {
         self.nest.as_ref().is_some_and(Nest::was_used)
     }
 
+    /// The CPU time of the sandboxes that it has asked for.
+    pub fn nested_cpu(&self) -> Duration {
+        self.nest.as_ref().map_or(Duration::ZERO, Nest::cpu)
+    }
+
     /// Whether any sub-agent runs beneath the sandbox.
     pub fn has_agents(&self) -> bool {
         self.nest.as_ref().is_some_and(Nest::has_agents)

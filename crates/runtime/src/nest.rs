@@ -15,7 +15,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -23,10 +23,12 @@ use std::time::Duration;
 
 use bulkhead_audit::Entry;
 use bulkhead_jail::Jail;
+use bulkhead_jail::processes::cpu_of_family;
 use bulkhead_plan::{Access, Mount, Parent, Plan, Tier, Tool};
 use bulkhead_sys::signal::with_all_blocked;
 use bulkhead_vault::Lease;
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -163,11 +165,27 @@ struct Callers {
     state: Mutex<(Vec<Arc<UnixStream>>, bool)>,
     changed: Condvar,
     any: AtomicBool,
+    /// The helpers that have not been reaped, and the CPU time of those that have.
+    helpers: Mutex<(Vec<Pid>, Duration)>,
 }
 
 impl Callers {
     fn state(&self) -> MutexGuard<'_, (Vec<Arc<UnixStream>>, bool)> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn helpers(&self) -> MutexGuard<'_, (Vec<Pid>, Duration)> {
+        self.helpers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits for a helper, and reads its CPU time while it is a zombie.
+    fn reap(&self, mut helper: Child) {
+        let pid = Pid::from_child(&helper);
+        _ = waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+        let (running, spent) = &mut *self.helpers();
+        running.retain(|other| *other != pid);
+        *spent += cpu_of_family(pid);
+        _ = helper.wait();
     }
 }
 
@@ -266,6 +284,12 @@ impl Nest {
         with_all_blocked(|| thread::Builder::new().spawn(accept)).map(drop).step("start a thread")
     }
 
+    /// The CPU time of all the sandboxes that it has started, and of theirs.
+    pub fn cpu(&self) -> Duration {
+        let (running, spent) = &*self.callers.helpers();
+        *spent + running.iter().copied().map(cpu_of_family).sum::<Duration>()
+    }
+
     pub fn was_used(&self) -> bool {
         self.callers.any.load(Ordering::SeqCst)
     }
@@ -302,11 +326,12 @@ fn commit(
         let mut helper = Command::new(binary);
         helper.arg(ROLE).stdin(OwnedFd::from(stream.try_clone()?)).stdout(letter);
         let (line, theirs) = UnixStream::pair()?;
-        let mut helper = helper.stderr(OwnedFd::from(theirs)).process_group(0).spawn()?;
+        let helper = helper.stderr(OwnedFd::from(theirs)).process_group(0).spawn()?;
+        callers.helpers().0.push(Pid::from_child(&helper));
         let (stream, callers, ledger) = (stream.clone(), callers.clone(), ledger.clone());
         thread::Builder::new().spawn(move || {
             ledger.serve(line);
-            _ = helper.wait();
+            callers.reap(helper);
             callers.state().0.retain(|other| !Arc::ptr_eq(other, &stream));
             callers.changed.notify_all();
         })

@@ -228,6 +228,24 @@ fn sub_agents_end_with_their_parent_also_when_that_is_killed() {
 }
 
 #[test]
+fn a_sub_agents_cpu_time_counts_as_its_parents_while_it_runs_and_after() {
+    each_lab(|lab| {
+        lab.create("box", GRANT);
+        lab.write(
+            "burn.py",
+            "import time\nwhile time.process_time() < 0.6: pass\nprint(1, flush=True)\ninput()",
+        );
+        let used = || lab.json("stats box")["cpu_ms"].as_u64().unwrap();
+        let script = format!("{NESTED} bulkhead run -- python3 burn.py");
+        let mut running = Running::of(&mut lab.executing("box", &script));
+        assert!(running.line() == "1" && used() >= 500);
+        running.send("");
+        assert_eq!(running.wait(), Some(0));
+        eventually("its time has been handed up", || used() >= 500);
+    });
+}
+
+#[test]
 fn a_long_lived_sandbox_has_sub_agents_until_it_ends() {
     each_lab(|lab| {
         lab.create("box", GRANT);

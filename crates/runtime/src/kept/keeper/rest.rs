@@ -65,7 +65,10 @@ impl Keeper {
     }
 
     pub(super) fn cpu(&self) -> Duration {
-        self.earlier_cpu + self.processes().iter().flatten().map(|it| it.cpu).sum::<Duration>()
+        let nested = self.sandbox.as_ref().map_or(Duration::ZERO, |it| it.init.nested_cpu());
+        self.earlier_cpu
+            + nested
+            + self.processes().iter().flatten().map(|it| it.cpu).sum::<Duration>()
     }
 
     /// The sandbox, ready for a command.
