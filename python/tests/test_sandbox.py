@@ -234,6 +234,15 @@ def test_a_mistake_is_named(settings, error, text):
         Sandbox(**settings)
 
 
+def test_a_call_over_the_rate_is_tried_again_and_one_over_a_quota_is_not():
+    token = bulkhead("token", "create", "slow", "--rate=1", "--max-sandboxes=1")
+    with Sandbox(token=token) as sandbox:
+        assert [sandbox.info().id for _ in range(2)] == [sandbox.id] * 2
+        with pytest.raises(bs.Busy) as failure:
+            Sandbox(token=token)
+        assert failure.value.code == "quota"
+
+
 def test_tls_is_verified_and_a_server_that_has_gone_is_unreachable(no_server, tmp_path):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     subprocess.run(

@@ -1,5 +1,6 @@
 """The desktop and the browser."""
 
+import base64
 import re
 import struct
 
@@ -43,7 +44,7 @@ def test_typed_calls_reach_a_real_window(sandbox):
         computer.click((5000, 5000))
 
 
-def test_the_computer_toolsets_calls_are_answered_until_one_fails(sandbox):
+def test_the_computer_toolsets_calls_are_answered_until_one_fails():
     def use(name, **input):
         return {
             "type": "tool_use",
@@ -53,7 +54,11 @@ def test_the_computer_toolsets_calls_are_answered_until_one_fails(sandbox):
             "toolset_name": "computer",
         }
 
-    shot, failed, skipped = sandbox.tool_results([use("screenshot"), use("key"), use("screenshot")])
+    with Sandbox(screen="1024x768") as sandbox:
+        shot, failed, skipped = sandbox.tool_results(
+            [use("screenshot"), use("key"), use("screenshot")]
+        )
+    assert size(base64.b64decode(shot["content"][-1]["source"]["data"])) == (1024, 768)
     assert (shot["toolset_name"], shot["content"][-1]["type"]) == ("computer", "image")
     assert failed["is_error"] and skipped["is_error"]
     assert skipped["content"][0]["text"].startswith("Not executed")

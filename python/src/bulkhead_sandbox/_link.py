@@ -67,7 +67,7 @@ class Link:
 
     def fit(self, wish: dict[str, Any]) -> dict[str, Any]:
         """Leaves out what a private server has had as flags, whose form is wider than a request's."""
-        as_flags = ("allow", "image", "secrets") if self.server else ()
+        as_flags = ("allow", "image", "logins", "secrets") if self.server else ()
         return {name: it for name, it in wish.items() if not (it and name in as_flags)}
 
     def share(self) -> Link:

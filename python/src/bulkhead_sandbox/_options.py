@@ -24,15 +24,19 @@ class Options(TypedDict, total=False):
     allow: Sequence[str]
     deny: Sequence[str]
     secrets: Sequence[str]
+    logins: Sequence[str]
     tools: Sequence[str]
+    screen: str
+    """The desktop's size, such as `"1920x1080"`."""
     env: Mapping[str, str]
     metadata: Mapping[str, str]
     lifetime: float
     """Seconds until it is removed or paused."""
     on_expiry: Literal["remove", "pause"]
+    auto_resume: bool
 
 
-_LISTS = {"allow": "allow", "deny": "deny", "secrets": "secret", "tools": "tool"}
+_LISTS = {"allow": "allow", "deny": "deny", "secrets": "secret", "logins": "login", "tools": "tool"}
 
 
 def millis(seconds: float | None) -> int | None:

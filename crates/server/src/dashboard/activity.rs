@@ -153,8 +153,9 @@ fn rule_for(denied: &Denied) -> Option<String> {
 }
 
 fn denials_of(digest: &Digest, sandbox: &str, agent: Option<&str>) -> Vec<Denial> {
-    let tools = digest.tools.iter().map(|(tool, count)| {
-        let mut denied = Denied::new(format!("tool {tool}"), "not granted".into(), None);
+    let tools = digest.tools.iter().map(|(tool, (count, why))| {
+        let why = if why.is_empty() { "not granted" } else { why };
+        let mut denied = Denied::new(format!("tool {tool}"), why.into(), None);
         denied.count = *count;
         denied
     });

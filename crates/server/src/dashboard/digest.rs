@@ -24,8 +24,8 @@ pub struct Digest {
     /// How far each log was read, by its id.
     pub logs: BTreeMap<String, u64>,
     pub denials: Denials,
-    /// How often each tool was refused.
-    pub tools: BTreeMap<String, u64>,
+    /// How often each tool was refused, and the last reason if one was given.
+    pub tools: BTreeMap<String, (u64, String)>,
     /// The allow rules that were added while it ran.
     pub allowed: BTreeSet<String>,
     /// The names of the last sandboxes that it has asked for.
@@ -55,7 +55,10 @@ impl Digest {
                 self.allowed.extend(change.strip_prefix("allow ").map(String::from));
                 self.allowed.retain(|rule| change.strip_prefix("remove allow ") != Some(rule));
             }
-            "tool" if refused => *self.tools.entry(text("tool")).or_default() += 1,
+            "tool" if refused => {
+                let tally = self.tools.entry(text("tool")).or_default();
+                *tally = (tally.0 + 1, text("error"));
+            }
             _ if refused => _ = Event::deserialize(&record).map(|it| self.denials.record(it)),
             _ => {}
         }

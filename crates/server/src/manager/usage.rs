@@ -166,8 +166,9 @@ impl Sandbox {
         } else if samples.len() >= MAX_SAMPLES {
             samples.pop_front();
         }
-        let (then, cpu) =
-            samples.back().map_or((last.at_ms, last.cpu_ms), |it| (it.time_ms, it.cpu_ms));
+        // Over a few milliseconds, a busy sandbox may have had no turn at all.
+        let earlier = samples.iter().rfind(|it| now - it.time_ms >= 500).or(samples.front());
+        let (then, cpu) = earlier.map_or((last.at_ms, last.cpu_ms), |it| (it.time_ms, it.cpu_ms));
         samples.push_back(Sample {
             time_ms: now,
             cpus: stats.cpu_ms.saturating_sub(cpu) as f64 / (now - then).max(100) as f64,

@@ -44,7 +44,7 @@ test("nothing shows without a token that works", async (t) => {
 });
 
 test("plots follow a sandbox's CPU and memory, and it can be paused and removed", async (t) => {
-  const busy = await sandbox("acme", { metadata: { task: "train the ranker", owner: "lin" } });
+  const busy = await sandbox("acme", { metadata: { task: "train the ranker", team: "search" } });
   const page = await open(t, "acme", busy.path);
   const figure = async (name) => (await page.locator(`#${name} output`).textContent()).split(/[ %]/);
   await eventually(async () => (await figure("memory"))[0] > 0);
@@ -82,7 +82,7 @@ test("only an operator can allow what was denied, and then it works", async (t) 
   await button(page, "Allow api.example.test").waitFor();
   await picture(page, "denials");
   await button(page, "Allow api.example.test").click();
-  await see(page, "allowed since");
+  await see(page, "now allowed");
   assert.equal(await box.run(fetching), 0);
 
   await page.getByRole("link", { name: box.id }).click();

@@ -10,7 +10,7 @@ const rig = { bulkhead, tokens: {} };
 let server, browser;
 
 rig.start = async (...flags) => {
-  rig.tokens.operator = bulkhead("token", "create", "ada", "--operator");
+  rig.tokens.operator = bulkhead("token", "create", "admin", "--operator");
   for (const name of ["acme", "globex"]) rig.tokens[name] = bulkhead("token", "create", name, "--tenant", name);
   server = spawn("bulkhead", ["serve", "--listen", "127.0.0.1:0", ...flags], { stdio: ["ignore", "pipe", "ignore"] });
   const [line] = await once(server.stdout, "data");

@@ -56,7 +56,7 @@ export function denialTable(denials, ui, withSandbox = false) {
     ...(withSandbox ? [sandboxLink(it.sandbox)] : []),
     it.reason,
     it.count,
-    it.allowed ? badge("allowed since", "good") : it.rule && session.me.operator && allowButton(it, ui),
+    it.allowed ? badge("now allowed", "good") : it.rule && session.me.operator && allowButton(it, ui),
   ];
   const headings = ["Asked for", ...(withSandbox ? ["Sandbox"] : []), "Why", ">Times", ">"];
   return denials.length ? table(headings, denials.map(row)) : empty("Nothing was refused.");

@@ -3,7 +3,7 @@
 const digits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 
-export const number = (it) => (it >= 100 ? whole : digits).format(it < 0.001 ? 0 : it);
+export const number = (it) => (it >= 100 ? whole : digits).format(it);
 
 export const count = (it, noun) => `${whole.format(it)} ${noun}${it === 1 ? "" : "s"}`;
 

@@ -5,6 +5,7 @@ import { h } from "./dom.js";
 import { clock, percent, size, span } from "./format.js";
 
 const WINDOWS = [30_000, 60_000, 120_000, 300_000];
+const SPARK_MS = 60_000;
 const [WIDTH, HEIGHT] = [1000, 100];
 
 export const CPU = { key: "cpu", field: "cpus", title: "CPU", format: percent, least: 0.04 };
@@ -46,9 +47,9 @@ const windowOf = (points) =>
   WINDOWS.find((it) => !(points.at(-1)?.[0] - points[0]?.[0] > it));
 
 export function sparkline(samples, measure, limit) {
-  const points = series(samples, measure);
+  const points = series(samples, measure).filter(([time]) => time > samples.at(-1).time_ms - SPARK_MS);
   const value = points.length ? measure.format(points.at(-1)[1]) : "–";
-  const picture = drawing(points, top(points, measure, limit), windowOf(points));
+  const picture = drawing(points, top(points, measure, limit), SPARK_MS);
   return h(`div.spark.${measure.key}`, picture, h("span", value));
 }
 

@@ -66,6 +66,7 @@ export function sandbox(id, ui) {
       ["Hosts", list((rules ?? grants).allow) || "none"],
       ["Except", list((rules ?? grants).deny)],
       ["Secrets", list(grants.secrets)],
+      ["Logins", list(grants.logins)],
       ["GPUs", list(grants.gpu)],
       ["Tools", list(grants.tools) || "none"],
     ]);
