@@ -240,3 +240,12 @@ fn overload_is_told_when_to_come_back_and_running_work_goes_on() {
     sandbox.send("POST", &format!("{cat}/input"), "still here").ok();
     stream.expect("still here");
 }
+
+#[test]
+fn an_answer_that_comes_before_its_requests_end_says_that_the_connection_closes() {
+    let host = Host::new();
+    let server = Server::start(&host, "");
+    let client = server.client("a");
+    let closes = |path| client.send("POST", path, "{}").head.contains("connection: close");
+    assert_eq!([closes("/v1/sandboxes/missing/timeout"), closes("/v1/sandboxes")], [true, false]);
+}

@@ -5,13 +5,14 @@ mod listen;
 mod metrics;
 mod observe;
 pub mod ports;
+mod unread;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use serde_json::json;
@@ -40,6 +41,7 @@ fn router(manager: &Shared) -> Router {
     // A sandbox's own name reaches none of the routes above, but for E2B's that are inside one.
     own.layer(from_fn_with_state(ports::Proxy::new(manager.clone()), ports::by_host))
         .layer(from_fn_with_state(watcher, observe::observe))
+        .layer(from_fn(unread::close_if_unread))
 }
 
 async fn health(State(manager): State<Shared>) -> Response {
