@@ -18,7 +18,14 @@ before(async () => {
   await once(site.listen(0, "127.0.0.1"), "listening");
   const tools = ["bash", "files", "run_code", "computer", "subagents"].map((it) => `--tool=${it}`);
   const pin = `--resolve=api.example.test:80=127.0.0.1:${site.address().port}`;
-  await rig.start("--cpus=1", "--memory=512M", "--allow=docs.test", "--price=cpu_second=0.01", pin, ...tools);
+  await rig.start(
+    "--cpus=1",
+    "--memory=512M",
+    "--allow=docs.test",
+    "--price=cpu_second=0.01",
+    pin,
+    ...tools,
+  );
 });
 after(() => rig.stop().finally(() => site.close()));
 
@@ -28,7 +35,13 @@ test("nothing shows without a token that works", async (t) => {
   await rig.signIn(page, "e2b_0123");
   await see(page.getByRole("alert"), "not one of this server's");
   await picture(page, "sign-in");
-  for (const path of ["/agents", "/denials", "/reviews", "/reviews/a", `/sandboxes/${id}/commands/2/tail`])
+  for (const path of [
+    "/agents",
+    "/denials",
+    "/reviews",
+    "/reviews/a",
+    `/sandboxes/${id}/commands/2/tail`,
+  ])
     assert.equal((await call("nobody", "GET", path)).status, 401);
 
   const token = bulkhead("token", "create", "brief", "--tenant", "acme");
@@ -46,11 +59,16 @@ test("nothing shows without a token that works", async (t) => {
 test("plots follow a sandbox's CPU and memory, and it can be paused and removed", async (t) => {
   const busy = await sandbox("acme", { metadata: { task: "train the ranker", team: "search" } });
   const page = await open(t, "acme", busy.path);
-  const figure = async (name) => (await page.locator(`#${name} output`).textContent()).split(/[ %]/);
+  const figure = async (name) =>
+    (await page.locator(`#${name} output`).textContent()).split(/[ %]/);
   await eventually(async () => (await figure("memory"))[0] > 0);
-  await busy.start(`python3 -c 'held = b"x" * (200 << 20)\nprint("epoch 1", flush=True)\nwhile True: pass'`);
+  await busy.start(
+    `python3 -c 'held = b"x" * (200 << 20)\nprint("epoch 1", flush=True)\nwhile True: pass'`,
+  );
   await eventually(async () => (await figure("memory"))[0] >= 200 && (await figure("cpu"))[0] > 1);
-  await eventually(async () => (await page.locator("#memory .line").getAttribute("d")).split("L").length > 3);
+  await eventually(
+    async () => (await page.locator("#memory .line").getAttribute("d")).split("L").length > 3,
+  );
   await button(page, "Output").click();
   await see(page.locator(".output"), "epoch 1");
   await page.locator("#cpu svg").hover();
@@ -73,7 +91,10 @@ test("only an operator can allow what was denied, and then it works", async (t) 
   const tenant = await open(t, "acme", "denials");
   await see(tenant, "api.example.test");
   assert.equal(await tenant.getByRole("button", { name: /^Allow/ }).count(), 0);
-  assert.equal((await call("acme", "POST", `${box.path}/rules`, { allow: ["api.example.test"] })).status, 403);
+  assert.equal(
+    (await call("acme", "POST", `${box.path}/rules`, { allow: ["api.example.test"] })).status,
+    403,
+  );
   assert.deepEqual(await json("globex", "GET", "/denials"), { denials: [] });
   for (const path of ["/denials", "/agents"])
     assert.equal((await call("globex", "GET", `${path}?sandbox=${box.id}`)).status, 404);
@@ -96,15 +117,23 @@ test("only an operator can allow what was denied, and then it works", async (t) 
 
 test("the tree shows sub-agents beneath their parents", async (t) => {
   const box = await sandbox("acme", { metadata: { task: "plan a release" } });
-  assert.equal(await box.run("bulkhead run --name linter -- sh -c 'getent hosts child.test; exit 3'"), 3);
-  await box.start("bulkhead run --name planner --tool subagents -- bulkhead run --name tester -- sleep 600");
+  assert.equal(
+    await box.run("bulkhead run --name linter -- sh -c 'getent hosts child.test; exit 3'"),
+    3,
+  );
+  await box.start(
+    "bulkhead run --name planner --tool subagents -- bulkhead run --name tester -- sleep 600",
+  );
   const page = await open(t, "acme", "agents");
   const row = (text) => page.locator(".tree li", { hasText: text });
   await see(row("agent-planner").locator("li", { hasText: "agent-tester" }), "running");
   await see(row("agent-linter"), "exit 3");
   await picture(page, "agents");
   const { denials } = await json("acme", "GET", `/denials?sandbox=${box.id}`);
-  assert.deepEqual(denials.map((it) => [it.target, it.agent.slice(0, 12), it.rule]), [["child.test", "agent-linter", null]]);
+  assert.deepEqual(
+    denials.map((it) => [it.target, it.agent.slice(0, 12), it.rule]),
+    [["child.test", "agent-linter", null]],
+  );
   assert.deepEqual(await json("globex", "GET", "/agents"), { sandboxes: [] });
 });
 
@@ -115,11 +144,14 @@ test("an operator reads a review's diff, and a tenant cannot", async (t) => {
     echo "-- $0" >"$0"; head -c 2000000 /dev/zero >large`;
   bulkhead("run", "--name", "fix", "--workspace-mode", "review", "--", "sh", "-c", edits, MARKUP);
   fs.writeFileSync("notes.txt", "the host's\n");
-  for (const path of ["/reviews", "/reviews/fix"]) assert.equal((await call("acme", "GET", path)).status, 403);
-  for (const name of ["missing", "..%2Ffix"]) assert.equal((await call("operator", "GET", `/reviews/${name}`)).status, 404);
+  for (const path of ["/reviews", "/reviews/fix"])
+    assert.equal((await call("acme", "GET", path)).status, 403);
+  for (const name of ["missing", "..%2Ffix"])
+    assert.equal((await call("operator", "GET", `/reviews/${name}`)).status, 404);
 
   const { changes } = await json("operator", "GET", "/reviews/fix");
-  const sorted = (all) => all.map(({ patch, ...rest }) => rest).sort((a, b) => a.path.localeCompare(b.path));
+  const sorted = (all) =>
+    all.map(({ patch, ...rest }) => rest).sort((a, b) => a.path.localeCompare(b.path));
   assert.deepEqual(sorted(changes), sorted(JSON.parse(bulkhead("diff", "fix", "--json")).changes));
 
   const page = await open(t, "operator", "reviews");
@@ -143,23 +175,43 @@ test("a sandbox's text stays text, and a look at its output takes none of it awa
   const page = await open(t, "operator", box.path);
   await button(page, "Output").first().click();
   await box.run("touch go");
-  for (const part of [".title", ".output", "#timeline", "#agents"]) await see(page.locator(part), MARKUP);
+  for (const part of [".title", ".output", "#timeline", "#agents"])
+    await see(page.locator(part), MARKUP);
   await see(page.locator(".title"), "a\\u{202e}b");
   await picture(page, "markup");
   assert.equal(await page.locator("#planted").count(), 0);
 
   const { commands } = await json("globex", "GET", `${box.path}/commands`);
-  const stream = await call("globex", "GET", `${box.path}/commands/${commands.find((it) => it.running).pid}`);
-  await call("globex", "POST", `${box.path}/commands/${commands.find((it) => it.running).pid}/signal`, { signal: 9 });
+  const stream = await call(
+    "globex",
+    "GET",
+    `${box.path}/commands/${commands.find((it) => it.running).pid}`,
+  );
+  await call(
+    "globex",
+    "POST",
+    `${box.path}/commands/${commands.find((it) => it.running).pid}/signal`,
+    { signal: 9 },
+  );
   assert((await stream.text()).includes(btoa(`${MARKUP}\n`)));
 
   await page.goto(`${rig.url}/#/sandboxes`);
   await see(page, MARKUP);
   assert.equal(await page.locator("#planted").count(), 0);
+  // The gateway logs no name with markup, so this answer stands in for one that did.
+  const denial = { sandbox: MARKUP, target: MARKUP, reason: MARKUP, rule: MARKUP, count: 1 };
+  await page.route("**/v1/denials", (route) => route.fulfill({ json: { denials: [denial] } }));
+  await page.getByRole("link", { name: "Denials" }).click();
+  await button(page, `Allow ${MARKUP}`).waitFor();
+  assert.equal(await page.getByText(MARKUP).count(), 3);
+  assert.equal(await page.locator("#planted").count(), 0);
   // Were a string ever given to the parser, the browser would refuse it.
   const other = await page.context().newPage();
   await other.goto(rig.url);
-  await assert.rejects(other.evaluate(() => (document.body.innerHTML = "<b>")), /TrustedHTML/);
+  await assert.rejects(
+    other.evaluate(() => (document.body.innerHTML = "<b>")),
+    /TrustedHTML/,
+  );
 });
 
 test("a sandbox's page has another origin, and no way to the dashboard's", async (t) => {
@@ -173,7 +225,13 @@ test("a sandbox's page has another origin, and no way to the dashboard's", async
   await page.goto(rig.url);
   await rig.signIn(page, rig.tokens.operator);
   await see(page, box.id);
-  const reach = (url) => [sessionStorage.length, fetch(`${url}/health`).then((it) => it.ok, () => false)];
+  const reach = (url) => [
+    sessionStorage.length,
+    fetch(`${url}/health`).then(
+      (it) => it.ok,
+      () => false,
+    ),
+  ];
   const probe = () => page.evaluate(`Promise.all((${reach})(${JSON.stringify(rig.url)}))`);
   assert.deepEqual(await probe(), [1, true]);
   const { url } = await json("acme", "GET", `${box.path}/ports/8000`);
@@ -211,7 +269,9 @@ test("the list is filtered and paged, and shows a tenant only its own", async (t
   await call("globex", "POST", `${theirs.path}/pause`);
   const page = await open(t, "operator");
   await see(page, theirs.id);
-  await eventually(async () => (await page.locator(".cpu .line").first().getAttribute("d")).split("L").length > 1);
+  await eventually(
+    async () => (await page.locator(".cpu .line").first().getAttribute("d")).split("L").length > 1,
+  );
   await picture(page, "sandboxes");
   await button(page, "paused").click();
   await eventually(async () => (await page.locator("tbody tr").count()) === 1);
@@ -237,8 +297,14 @@ test("usage is shown and exported", async (t) => {
   await picture(page, "usage");
   await button(page, "call").click();
   await see(page.locator("#usage"), "command");
-  const [download] = await Promise.all([page.waitForEvent("download"), button(page, "Export CSV").click()]);
-  assert.match(fs.readFileSync(await download.path(), "utf8"), new RegExp(`^globex,${box.id},command,`, "m"));
+  const [download] = await Promise.all([
+    page.waitForEvent("download"),
+    button(page, "Export CSV").click(),
+  ]);
+  assert.match(
+    fs.readFileSync(await download.path(), "utf8"),
+    new RegExp(`^globex,${box.id},command,`, "m"),
+  );
 
   await page.emulateMedia({ colorScheme: "dark" });
   await page.setViewportSize({ width: 400, height: 800 });

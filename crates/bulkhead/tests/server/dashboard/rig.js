@@ -11,8 +11,11 @@ let server, browser;
 
 rig.start = async (...flags) => {
   rig.tokens.operator = bulkhead("token", "create", "admin", "--operator");
-  for (const name of ["acme", "globex"]) rig.tokens[name] = bulkhead("token", "create", name, "--tenant", name);
-  server = spawn("bulkhead", ["serve", "--listen", "127.0.0.1:0", ...flags], { stdio: ["ignore", "pipe", "ignore"] });
+  for (const name of ["acme", "globex"])
+    rig.tokens[name] = bulkhead("token", "create", name, "--tenant", name);
+  server = spawn("bulkhead", ["serve", "--listen", "127.0.0.1:0", ...flags], {
+    stdio: ["ignore", "pipe", "ignore"],
+  });
   const [line] = await once(server.stdout, "data");
   rig.url = String(line).trim().split(" ").at(-1);
   const executablePath = execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
@@ -23,7 +26,8 @@ rig.stop = async () => {
   await browser?.close();
   server.kill();
   await once(server, "exit");
-  for (const name of bulkhead("ls", "-q").split("\n").filter(Boolean)) bulkhead("rm", "--force", name);
+  for (const name of bulkhead("ls", "-q").split("\n").filter(Boolean))
+    bulkhead("rm", "--force", name);
 };
 
 rig.call = (who, method, path, body) => {
@@ -46,7 +50,8 @@ rig.sandbox = async (who, wish = {}) => {
     id,
     path,
     /** Returns its status. */
-    run: async (command) => JSON.parse((await (await start(command)).text()).trim().split("\n").at(-1)).code,
+    run: async (command) =>
+      JSON.parse((await (await start(command)).text()).trim().split("\n").at(-1)).code,
     start: async (command) => (await start(command)).body.cancel(),
   };
 };
@@ -57,7 +62,10 @@ rig.open = async (test, who, hash = "") => {
   context.setDefaultTimeout(60_000);
   const [page, problems] = [await context.newPage(), []];
   page.on("pageerror", (error) => problems.push(error.stack));
-  page.on("console", (it) => it.type() === "error" && !/^Failed to load/.test(it.text()) && problems.push(it.text()));
+  page.on(
+    "console",
+    (it) => it.type() === "error" && !/^Failed to load/.test(it.text()) && problems.push(it.text()),
+  );
   page.on("request", (it) => it.url().includes(rig.url) || problems.push(it.url()));
   page.on("dialog", (it) => (it.type() === "confirm" ? it.accept() : problems.push(it.message())));
   test.after(async () => {
@@ -80,7 +88,11 @@ rig.picture = async (page, name) => {
 };
 
 rig.eventually = async (holds) => {
-  for (const deadline = Date.now() + 60_000; !(await holds()); await new Promise((done) => setTimeout(done, 50)))
+  for (
+    const deadline = Date.now() + 60_000;
+    !(await holds());
+    await new Promise((done) => setTimeout(done, 50))
+  )
     assert(Date.now() < deadline, `gave up waiting until ${holds}`);
 };
 

@@ -22,7 +22,12 @@ export const tree = (agents) =>
       ];
       return h(
         "li",
-        h("div.chips", h("b.mono", it.name), ending(it), h("span.quiet", details.filter(Boolean).join(" · "))),
+        h(
+          "div.chips",
+          h("b.mono", it.name),
+          ending(it),
+          h("span.quiet", details.filter(Boolean).join(" · ")),
+        ),
         it.argv.length > 0 && h("code", commandLine(it.argv)),
         it.agents.length > 0 && tree(it.agents),
       );
@@ -32,7 +37,11 @@ export const tree = (agents) =>
 export function agents() {
   let trees;
   const one = (it) => card(it.sandbox, sandboxLink(it.sandbox), tree(it.agents));
-  const none = ["No sandbox has started a sub-agent. That takes the ", h("code", "subagents"), " tool."];
+  const none = [
+    "No sandbox has started a sub-agent. That takes the ",
+    h("code", "subagents"),
+    " tool.",
+  ];
   return {
     refresh: async () => ({ sandboxes: trees } = await get("/agents")),
     render: () => [
@@ -56,7 +65,9 @@ export function denialTable(denials, ui, withSandbox = false) {
     ...(withSandbox ? [sandboxLink(it.sandbox)] : []),
     it.reason,
     it.count,
-    it.allowed ? badge("now allowed", "good") : it.rule && session.me.operator && allowButton(it, ui),
+    it.allowed
+      ? badge("now allowed", "good")
+      : it.rule && session.me.operator && allowButton(it, ui),
   ];
   const headings = ["Asked for", ...(withSandbox ? ["Sandbox"] : []), "Why", ">Times", ">"];
   return denials.length ? table(headings, denials.map(row)) : empty("Nothing was refused.");
@@ -64,7 +75,8 @@ export function denialTable(denials, ui, withSandbox = false) {
 
 export function denials(_, ui) {
   let all;
-  const summary = () => `${count(all.filter((it) => !it.allowed).length, "denial")} in present sandboxes`;
+  const summary = () =>
+    `${count(all.filter((it) => !it.allowed).length, "denial")} in present sandboxes`;
   return {
     refresh: async () => ({ denials: all } = await get("/denials")),
     render: () => [

@@ -52,7 +52,9 @@ function frame(current) {
   const { token: name, tenant, operator } = session.me;
   const links = Object.entries(SECTIONS)
     .filter(([, it]) => operator || !it.operator)
-    .map(([key, it]) => h("a", { href: `#/${key}`, "aria-current": it === current && "page" }, it.title));
+    .map(([key, it]) =>
+      h("a", { href: `#/${key}`, "aria-current": it === current && "page" }, it.title),
+    );
   const who = [h("span", name), operator ? badge("operator", "accent") : badge(`tenant ${tenant}`)];
   const out = h("button", { onclick: () => signIn() }, "Sign out");
   return h("header.top", logo(), h("nav", links), h("div.who", who, out));
@@ -81,7 +83,10 @@ async function open() {
   };
   /** Does what the user asked for, and shows its outcome. */
   const act = async (work) => {
-    refused = await work().then(() => null, (error) => error.message);
+    refused = await work().then(
+      () => null,
+      (error) => error.message,
+    );
     draw();
     wake();
   };

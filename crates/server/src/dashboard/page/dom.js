@@ -5,7 +5,8 @@ const SVG = new Set(["svg", "path", "line"]);
 const INVISIBLE = /[^\P{Cc}\n\t]|[\u061c\u200b-\u200f\u2028-\u202e\u2060-\u206f\ufeff]/gu;
 const EVENTS = ["onclick", "oninput", "onsubmit", "onpointermove", "onpointerleave"];
 
-const printable = (text) => text.replace(INVISIBLE, (it) => `\\u{${it.charCodeAt(0).toString(16)}}`);
+const printable = (text) =>
+  text.replace(INVISIBLE, (it) => `\\u{${it.charCodeAt(0).toString(16)}}`);
 
 const nodes = (children) =>
   children
@@ -43,7 +44,8 @@ export function show(parent, ...children) {
 }
 
 function update(old, next) {
-  for (const name of old.getAttributeNames()) if (!next.hasAttribute(name)) old.removeAttribute(name);
+  for (const name of old.getAttributeNames())
+    if (!next.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of next.attributes)
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const name of EVENTS) old[name] = next[name];
@@ -51,7 +53,12 @@ function update(old, next) {
 }
 
 export const card = (id, title, ...body) =>
-  h("section.card", { id }, title && h("header", h("h2", [title].flat()[0]), [title].flat().slice(1)), body);
+  h(
+    "section.card",
+    { id },
+    title && h("header", h("h2", [title].flat()[0]), [title].flat().slice(1)),
+    body,
+  );
 
 export const empty = (...text) => h("p.empty", text);
 
@@ -60,13 +67,24 @@ export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
 /** A heading that starts with `>` is for a column of numbers. */
 export function table(headings, rows) {
   const kind = headings.map((it) => (it.startsWith(">") ? ".number" : ""));
-  const head = h("tr", headings.map((it, at) => h(`th${kind[at]}`, it.replace(">", ""))));
-  const body = rows.map((cells) => h("tr", cells.map((it, at) => h(`td${kind[at]}`, [it]))));
+  const head = h(
+    "tr",
+    headings.map((it, at) => h(`th${kind[at]}`, it.replace(">", ""))),
+  );
+  const body = rows.map((cells) =>
+    h(
+      "tr",
+      cells.map((it, at) => h(`td${kind[at]}`, [it])),
+    ),
+  );
   return h("div.scroll", h("table", h("thead", head), h("tbody", body)));
 }
 
 export const facts = (pairs) =>
-  h("dl", pairs.filter(([, it]) => it).map(([name, it]) => [h("dt", [name]), h("dd", [it])]));
+  h(
+    "dl",
+    pairs.filter(([, it]) => it).map(([name, it]) => [h("dt", [name]), h("dd", [it])]),
+  );
 
 export const choice = (options, chosen, choose) =>
   h(
@@ -76,4 +94,5 @@ export const choice = (options, chosen, choose) =>
     ),
   );
 
-export const sandboxLink = (id) => h("a.mono", { href: `#/sandboxes/${encodeURIComponent(id)}` }, id);
+export const sandboxLink = (id) =>
+  h("a.mono", { href: `#/sandboxes/${encodeURIComponent(id)}` }, id);

@@ -18,7 +18,9 @@ export function span(seconds) {
   if (seconds < 1) return `${Math.max(0, Math.round(seconds * 1000))} ms`;
   if (seconds < 60) return `${seconds < 10 ? number(seconds) : Math.floor(seconds)} s`;
   if (seconds < 3600) return `${Math.floor(seconds / 60)} min`;
-  return seconds < 48 * 3600 ? `${number(seconds / 3600)} h` : `${Math.floor(seconds / 86400)} days`;
+  return seconds < 48 * 3600
+    ? `${number(seconds / 3600)} h`
+    : `${Math.floor(seconds / 86400)} days`;
 }
 
 export const since = (ms) => span(Math.max(1, Math.round((Date.now() - ms) / 1000)));

@@ -30,10 +30,17 @@ export function screen(id, ui) {
     refresh() {
       if (busy) return;
       busy = true;
-      watch().catch(() => replace(null)).finally(() => (busy = false));
+      watch()
+        .catch(() => replace(null))
+        .finally(() => (busy = false));
     },
     render: () =>
-      url && card("screen", ["Screen", badge("live", "good")], h("img", { src: url, alt: "The sandbox's screen" })),
+      url &&
+      card(
+        "screen",
+        ["Screen", badge("live", "good")],
+        h("img", { src: url, alt: "The sandbox's screen" }),
+      ),
   };
 }
 
@@ -45,13 +52,20 @@ export function commands(id, ui) {
     const pid = watched;
     const tail = pid && (await get(`${at(id)}/commands/${pid}/tail`).catch(optional));
     // Colours and cursor moves mean nothing here.
-    if (tail && pid === watched) text = tail.text.replace(/\x1b\[[0-9;?]*[A-Za-z]|\r(?=\n)/g, "") || "No output.";
+    if (tail && pid === watched)
+      text = tail.text.replace(/\x1b\[[0-9;?]*[A-Za-z]|\r(?=\n)/g, "") || "No output.";
   }
 
   function row({ pid, argv, command, running, code }) {
     const toggle = async () => ([watched, text] = [pid === watched ? null : pid, "Loading…"]);
-    const status = running ? badge("running", "good") : badge(`exit ${code ?? "unknown"}`, code ? "bad" : "plain");
-    const button = h("button", { "aria-expanded": String(pid === watched), onclick: () => ui.act(toggle) }, "Output");
+    const status = running
+      ? badge("running", "good")
+      : badge(`exit ${code ?? "unknown"}`, code ? "bad" : "plain");
+    const button = h(
+      "button",
+      { "aria-expanded": String(pid === watched), onclick: () => ui.act(toggle) },
+      "Output",
+    );
     return h(
       "li",
       h("div", h("code", command ?? commandLine(argv)), status, pid > 0 && button),
@@ -60,6 +74,7 @@ export function commands(id, ui) {
   }
 
   const isShown = (it, index) => it.running || it.pid === watched || index < ENDED_SHOWN;
-  const render = () => all.length > 0 && card("commands", "Commands", h("ul.commands", all.filter(isShown).map(row)));
+  const render = () =>
+    all.length > 0 && card("commands", "Commands", h("ul.commands", all.filter(isShown).map(row)));
   return { refresh, render };
 }

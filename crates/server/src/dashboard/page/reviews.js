@@ -15,12 +15,24 @@ export function reviews() {
     badge(it.state, it.state === "running" ? "good" : "plain"),
     since(it.created_ms),
   ];
-  const none = ["Nothing is under review. Start with ", h("code", "bulkhead run --workspace-mode review"), "."];
+  const none = [
+    "Nothing is under review. Start with ",
+    h("code", "bulkhead run --workspace-mode review"),
+    ".",
+  ];
   return {
     refresh: async () => ({ reviews: all } = await get("/reviews")),
     render: () => [
-      h("div.title", h("h1", "Reviews"), h("span.quiet", "Sandboxes of this host whose edits wait for you")),
-      card("reviews", null, all.length ? table(["Sandbox", "Workspace", "State", ">Age"], all.map(row)) : empty(none)),
+      h(
+        "div.title",
+        h("h1", "Reviews"),
+        h("span.quiet", "Sandboxes of this host whose edits wait for you"),
+      ),
+      card(
+        "reviews",
+        null,
+        all.length ? table(["Sandbox", "Workspace", "State", ">Age"], all.map(row)) : empty(none),
+      ),
     ],
     every: 5000,
   };
@@ -33,7 +45,12 @@ function parse(patch) {
     const hunk = /^@@ -(\d+)\S* \+(\d+)/.exec(line);
     if (hunk) [old, now] = [+hunk[1], +hunk[2]];
     if (line.startsWith("diff ")) old = null;
-    if (!line || (old === null && /^(diff|index|---|\+\+\+|new file mode 100644|deleted file|similarity|rename)/.test(line))) return [];
+    if (
+      !line ||
+      (old === null &&
+        /^(diff|index|---|\+\+\+|new file mode 100644|deleted file|similarity|rename)/.test(line))
+    )
+      return [];
     if (hunk || old === null || line[0] === "\\") return [["note", "", "", line]];
     if (line[0] === "+") return [["added", "", now++, line]];
     return [line[0] === "-" ? ["removed", old++, "", line] : ["same", old++, now++, line]];
@@ -48,8 +65,13 @@ export function review(name, ui) {
     const rows = parse(it.patch ?? "");
     const shown = opened.has(it.path) ? rows : rows.slice(0, OPEN_LINES);
     const tally = (kind) => rows.filter(([own]) => own === kind).length;
-    const line = ([kind, old, now, text]) => h(`tr.${kind}`, h("th", old), h("th", now), h("td", text));
-    const more = h("button", { onclick: () => ui.draw(opened.add(it.path)) }, `Show all ${rows.length} lines`);
+    const line = ([kind, old, now, text]) =>
+      h(`tr.${kind}`, h("th", old), h("th", now), h("td", text));
+    const more = h(
+      "button",
+      { onclick: () => ui.draw(opened.add(it.path)) },
+      `Show all ${rows.length} lines`,
+    );
     const heading = [
       h("span.mono", (it.from ? `${it.from} → ${it.path}` : it.path).replaceAll("\n", "\\n")),
       badge(it.status, TONES[it.status]),
@@ -62,7 +84,8 @@ export function review(name, ui) {
       heading,
       shown.length > 0 && h("table.diff", h("tbody", shown.map(line))),
       shown.length < rows.length && h("footer", more),
-      it.patch === null && empty("Too large to show here. See ", h("code", `bulkhead diff ${name}`), "."),
+      it.patch === null &&
+        empty("Too large to show here. See ", h("code", `bulkhead diff ${name}`), "."),
     );
   }
 
@@ -76,11 +99,18 @@ export function review(name, ui) {
       h(
         "div.title",
         h("h1.mono", name),
-        h("span.quiet", `${count(diff.changes.length + diff.omitted, "change")} to `, h("span.mono", diff.workspace)),
+        h(
+          "span.quiet",
+          `${count(diff.changes.length + diff.omitted, "change")} to `,
+          h("span.mono", diff.workspace),
+        ),
         h("button.end", { onclick: () => ui.act(load) }, "Reload"),
       ),
-      rest.length > 0 && h("p.notice", `Also: ${rest.join("; ")}. See `, h("code", `bulkhead diff ${name}`), "."),
-      diff.changes.length ? diff.changes.map(file) : card("none", null, empty("Nothing has changed.")),
+      rest.length > 0 &&
+        h("p.notice", `Also: ${rest.join("; ")}. See `, h("code", `bulkhead diff ${name}`), "."),
+      diff.changes.length
+        ? diff.changes.map(file)
+        : card("none", null, empty("Nothing has changed.")),
       h("p.quiet", "Finish with ", commands[0], " or ", commands[1], "."),
     ];
   }

@@ -9,7 +9,12 @@ import { CPU, MEMORY, plot, sampled } from "./plot.js";
 import { metadata, state } from "./sandboxes.js";
 import { timeline } from "./timeline.js";
 
-const list = (items) => items?.length > 0 && h("div.chips", items.map((it) => h("span.chip.mono", it)));
+const list = (items) =>
+  items?.length > 0 &&
+  h(
+    "div.chips",
+    items.map((it) => h("span.chip.mono", it)),
+  );
 
 export function sandbox(id, ui) {
   const [cpu, memory] = [plot(CPU, ui), plot(MEMORY, ui)];
@@ -18,7 +23,8 @@ export function sandbox(id, ui) {
 
   async function refresh() {
     if (!(info = await get(at(id)).catch(optional))) return;
-    const granted = (tool) => [info.grants, session.me.ceiling].every((it) => it.tools.includes(tool));
+    const granted = (tool) =>
+      [info.grants, session.me.ceiling].every((it) => it.tools.includes(tool));
     if (granted("computer")) desktop.refresh();
     [samples, usage, { denials }, { sandboxes: agents }] = await Promise.all([
       sampled(id, samples),
@@ -39,13 +45,19 @@ export function sandbox(id, ui) {
     const verb = info.state === "paused" ? "Resume" : "Pause";
     const remove = () =>
       confirm(`Remove sandbox ${id}, with its files?`) &&
-      ui.act(() => request(at(id), { method: "DELETE" }).then(() => (location.hash = "#/sandboxes")));
+      ui.act(() =>
+        request(at(id), { method: "DELETE" }).then(() => (location.hash = "#/sandboxes")),
+      );
     return h(
       "div.title",
       h("h1.mono", id),
       state(info),
       metadata(info),
-      h("button.end", { onclick: () => ui.act(() => post(`${at(id)}/${verb.toLowerCase()}`)) }, verb),
+      h(
+        "button.end",
+        { onclick: () => ui.act(() => post(`${at(id)}/${verb.toLowerCase()}`)) },
+        verb,
+      ),
       h("button.danger", { onclick: remove }, "Remove"),
     );
   }
@@ -58,7 +70,11 @@ export function sandbox(id, ui) {
       ["Age", since(info.created_ms)],
       ["Ends in", info.expires_ms && span((info.expires_ms - Date.now()) / 1000)],
       ["Processes", stats && `${stats.processes}${grants.pids ? ` of ${grants.pids}` : ""}`],
-      ["Disk", stats && size(stats.disk_bytes) + (grants.disk_bytes ? ` of ${size(grants.disk_bytes)}` : "")],
+      [
+        "Disk",
+        stats &&
+          size(stats.disk_bytes) + (grants.disk_bytes ? ` of ${size(grants.disk_bytes)}` : ""),
+      ],
     ]);
 
   const granted = ({ grants }) =>
@@ -82,7 +98,8 @@ export function sandbox(id, ui) {
     ]);
 
   function render() {
-    if (!info) return card("gone", null, empty("There is no such sandbox, or it has been removed."));
+    if (!info)
+      return card("gone", null, empty("There is no such sandbox, or it has been removed."));
     // Each has a place of its own, so that one that appears does not shift the others' state.
     const main = [
       desktop.render(),
@@ -91,7 +108,11 @@ export function sandbox(id, ui) {
       running.render(),
       log.render(),
     ].map((it) => h("div", [it]));
-    const side = [card("about", "Sandbox", about(info, samples.at(-1))), card("grants", "Grants", granted(info)), card("usage", "Usage", used())];
+    const side = [
+      card("about", "Sandbox", about(info, samples.at(-1))),
+      card("grants", "Grants", granted(info)),
+      card("usage", "Usage", used()),
+    ];
     return [
       title(),
       h("div.pair", cpu(samples, info.grants.cpus), memory(samples, info.grants.memory_bytes)),

@@ -11,7 +11,10 @@ const ROWS = 20;
 export const state = (it) => badge(it.state, it.state === "running" ? "good" : "warn");
 
 export const metadata = (it) =>
-  h("div.chips", Object.entries(it.metadata).map(([key, value]) => h("span.chip", h("b", key), value)));
+  h(
+    "div.chips",
+    Object.entries(it.metadata).map(([key, value]) => h("span.chip", h("b", key), value)),
+  );
 
 export function sandboxes(_, ui) {
   let [all, listed, page, search, only, denials] = [[], 0, 0, "", "all", []];
@@ -27,7 +30,7 @@ export function sandboxes(_, ui) {
 
   async function list() {
     const found = [];
-    for (let after = null; ; ) {
+    for (let after = null; ;) {
       const answer = await get("/sandboxes", { limit: 1000, after });
       found.push(...answer.sandboxes);
       if (!(after = answer.next)) return found;
@@ -60,19 +63,28 @@ export function sandboxes(_, ui) {
 
   function render() {
     const [found, running] = [matching().length, all.filter((it) => it.state === "running").length];
-    const oninput = change(({ target }) => ([search, page] = [target.value.trim().toLowerCase(), 0]));
+    const oninput = change(
+      ({ target }) => ([search, page] = [target.value.trim().toLowerCase(), 0]),
+    );
     const hint = "Filter by id, tenant or metadata";
-    const turn = (label, by, disabled) => h("button", { disabled, onclick: change(() => (page += by)) }, label);
+    const turn = (label, by, disabled) =>
+      h("button", { disabled, onclick: change(() => (page += by)) }, label);
     const tenant = session.me.operator ? ["Tenant"] : [];
     const headings = ["Sandbox", "State", ...tenant, "Tier", "CPU", "Memory", ">Age"];
-    const none = all.length ? "No sandbox matches." : "There are no sandboxes. One appears here when a client makes it.";
+    const none = all.length
+      ? "No sandbox matches."
+      : "There are no sandboxes. One appears here when a client makes it.";
     return [
       h(
         "div.title",
         h("h1", "Sandboxes"),
         h("span.quiet", `${running} running, ${all.length - running} paused`),
         h("input.end", { type: "search", placeholder: hint, "aria-label": hint, oninput }),
-        choice(["all", "running", "paused"], only, change((it) => ([only, page] = [it, 0]))),
+        choice(
+          ["all", "running", "paused"],
+          only,
+          change((it) => ([only, page] = [it, 0])),
+        ),
       ),
       card("sandboxes", null, found ? table(headings, visible().map(row)) : empty(none)),
       found > ROWS &&

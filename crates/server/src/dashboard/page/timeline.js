@@ -28,7 +28,11 @@ function describe(it) {
       return [commandLine(it.argv)];
     case "ended":
     case "exit":
-      return [`status ${it.exit?.code}`, words(it.exit?.reason), it.usage && span(it.usage.wall_ms / 1000)];
+      return [
+        `status ${it.exit?.code}`,
+        words(it.exit?.reason),
+        it.usage && span(it.usage.wall_ms / 1000),
+      ];
     case "nested":
       return [it.name, it.role];
     case "suppressed":
@@ -57,7 +61,12 @@ function entry(it) {
     `li.${denied ? "bad" : it.decision ? "good" : "plain"}`,
     h("time", { title: it.time }, clock(it.time)),
     h("span.kind", words(it.kind)),
-    h("div", denied && badge("denied", "bad"), h("span.mono", [subject]), h("span.quiet", rest.filter(Boolean).join(" · "))),
+    h(
+      "div",
+      denied && badge("denied", "bad"),
+      h("span.mono", [subject]),
+      h("span.quiet", rest.filter(Boolean).join(" · ")),
+    ),
   );
 }
 
@@ -76,13 +85,20 @@ export function timeline(id, ui) {
 
   function render() {
     const found = records.filter(FILTERS[filter]).reverse();
-    const filters = choice(Object.keys(FILTERS), filter, (it) => ui.draw(([filter, shown] = [it, STEP])));
+    const filters = choice(Object.keys(FILTERS), filter, (it) =>
+      ui.draw(([filter, shown] = [it, STEP])),
+    );
     const older = found.length - shown;
     return card(
       "timeline",
       ["Audit timeline", filters],
       found.length ? h("ol.timeline", found.slice(0, shown).map(entry)) : empty("No such records."),
-      older > 0 && h("footer", h("button", { onclick: () => ui.draw((shown *= 4)) }, "Show more"), h("span.quiet", count(older, "older record"))),
+      older > 0 &&
+        h(
+          "footer",
+          h("button", { onclick: () => ui.draw((shown *= 4)) }, "Show more"),
+          h("span.quiet", count(older, "older record")),
+        ),
     );
   }
 

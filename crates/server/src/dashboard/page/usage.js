@@ -14,7 +14,11 @@ const MEASURES = [
   ["received_bytes", "Received", size],
   ["cost", "Cost", number],
 ];
-const KEYS = { tenant: ["tenant"], sandbox: ["sandbox", "tenant"], call: ["call", "sandbox", "tenant"] };
+const KEYS = {
+  tenant: ["tenant"],
+  sandbox: ["sandbox", "tenant"],
+  call: ["call", "sandbox", "tenant"],
+};
 
 export function usage(_, ui) {
   let [by, totals, rows, more] = ["sandbox", [], [], false];
@@ -40,12 +44,19 @@ export function usage(_, ui) {
 
   function render() {
     const total = (key) => totals.reduce((sum, it) => sum + (it[key] ?? 0), 0);
-    const measures = MEASURES.filter(([key]) => !["gpu_seconds", "cost"].includes(key) || total(key));
-    const tile = ([key, title, format]) => h("div.card.tile", h("span.quiet", title), h("output", format(total(key))));
+    const measures = MEASURES.filter(
+      ([key]) => !["gpu_seconds", "cost"].includes(key) || total(key),
+    );
+    const tile = ([key, title, format]) =>
+      h("div.card.tile", h("span.quiet", title), h("output", format(total(key))));
     const shown = rows.toSorted((a, b) => b.cpu_seconds - a.cpu_seconds).slice(0, ROWS);
     const row = (it) => [
       ...KEYS[by].map((key) => h(key === "tenant" ? "span" : "span.mono", [it[key]])),
-      h("meter", { value: it.cpu_seconds, max: shown[0].cpu_seconds || 1, "aria-label": "CPU time" }),
+      h("meter", {
+        value: it.cpu_seconds,
+        max: shown[0].cpu_seconds || 1,
+        "aria-label": "CPU time",
+      }),
       ...measures.map(([key, , format]) => format(it[key] ?? 0)),
     ];
     const names = KEYS[by].map((it) => it[0].toUpperCase() + it.slice(1));
@@ -63,7 +74,11 @@ export function usage(_, ui) {
         "usage",
         null,
         rows.length ? table(headings, shown.map(row)) : empty("Nothing has been used yet."),
-        rows.length > ROWS && h("footer.quiet", `The ${ROWS} with the most CPU time, of ${more ? "the first " : ""}${rows.length}. The export has all.`),
+        rows.length > ROWS &&
+          h(
+            "footer.quiet",
+            `The ${ROWS} with the most CPU time, of ${more ? "the first " : ""}${rows.length}. The export has all.`,
+          ),
       ),
     ];
   }
