@@ -108,11 +108,11 @@ test("only an operator can allow what was denied, and then it works", async (t) 
 
   await page.getByRole("link", { name: box.id }).click();
   const timeline = page.locator("#timeline");
-  for (const text of [fetching, "allow api.example.test", "GET /prices"]) await see(timeline, text);
+  for (const text of [fetching, "allow api.example.test", "same name"]) await see(timeline, text);
   await picture(page, "timeline");
   await button(timeline, "denied").click();
   await see(timeline, "not allowed");
-  assert.equal(await timeline.getByText("GET /prices").count(), 0);
+  assert.equal(await timeline.getByText("same name").count(), 0);
 });
 
 test("the tree shows sub-agents beneath their parents", async (t) => {
@@ -254,7 +254,7 @@ test("a desktop's screen is live", async (t) => {
   const pixel = () =>
     page.locator("#screen img").evaluate((image) => {
       const context = new OffscreenCanvas(1280, 800).getContext("2d");
-      if (image.complete) context.drawImage(image, 0, 0);
+      if (image.complete && image.naturalWidth) context.drawImage(image, 0, 0);
       return context.getImageData(300, 200, 1, 1).data.join();
     });
   await eventually(async () => (await pixel()).endsWith(",255"));
