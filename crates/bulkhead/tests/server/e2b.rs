@@ -62,6 +62,11 @@ fn the_version_that_openai_agents_pins_works_with_that_packages_client() {
 }
 
 #[test]
+fn that_client_works_with_four_variables() {
+    suite(None, "e2b-pinned", "async", "urls", "pinned");
+}
+
+#[test]
 fn that_version_works_without_asyncio_against_an_unprivileged_server() {
     suite(Some(STRANGER), "e2b-pinned", "sync", "domain", "not once");
 }

@@ -23,6 +23,9 @@ use crate::manager::{Caller, Manager, NewSandbox, OnTimeout, lock};
 /// Idempotency keys that are remembered, and the length of each.
 const MAX_KEYS: usize = 1024;
 const MAX_KEY_BYTES: usize = 512;
+/// Programs expect a bare `pip install` to work. With this it installs into the home, also where a
+/// distribution guards its Python.
+const PIP_ANYWHERE: &str = "PIP_BREAK_SYSTEM_PACKAGES";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -104,6 +107,9 @@ impl Create {
         let mut new = templates::resolve(manager, caller, &template)?;
         (new.wish.allow, new.wish.deny) = network.egress.rules(caller.ceiling())?;
         new.wish.env = self.env_vars.unwrap_or_default();
+        if !caller.ceiling().env.contains_key(PIP_ANYWHERE) {
+            new.wish.env.entry(PIP_ANYWHERE.into()).or_insert_with(|| "1".into());
+        }
         new.wish.memory = self.memory_mb.map(|it| u64::from(it) << 20);
         new.wish.millicpus = self.cpu_count.map(|it| u32::from(it) * 1000);
         if self.memory_mb == Some(0) || self.cpu_count == Some(0) {

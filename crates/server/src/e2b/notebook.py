@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import _ast
 import builtins
-import importlib.util
+import importlib
 import json
 import math
 import os
 import re
-import subprocess
+import site
 import sys
 
 import bulkhead_cell
@@ -95,17 +96,27 @@ def escape(mark: str, line: str) -> None:
         return None
     else:
         raise NotImplementedError(f"%{name}: the only magics are %cd, %pip and %matplotlib")
+    import subprocess
+
     subprocess.run(line, shell=True, check=False, executable="bash", stderr=subprocess.STDOUT)
-    # `pip install --user` may have made the folder just now.
-    __import__("site").addusersitepackages(None)
-    return importlib.invalidate_caches()
+    return find_new_packages()
+
+
+def find_new_packages() -> None:
+    """Python looks for the folder that `pip install` makes in the home only when it starts."""
+    own = site.getusersitepackages()
+    if site.ENABLE_USER_SITE and own not in sys.path and os.path.isdir(own):
+        system = (at for at, it in enumerate(sys.path) if it.endswith("-packages"))
+        sys.path.insert(next(system, len(sys.path)), own)
+        site.addsitedir(own)
+    importlib.invalidate_caches()
 
 
 def evaluate(self: Any, code: str, name: str) -> object:
     # Only a line that Python rejects is an escape, so one within a string stays as it is.
     while ESCAPE.search(code):
         try:
-            compile(code, name, "exec", __import__("ast").PyCF_ONLY_AST)
+            compile(code, name, "exec", _ast.PyCF_ONLY_AST)
             break
         except SyntaxError as error:
             lines, at = code.split("\n"), (error.lineno or 1) - 1
@@ -114,6 +125,7 @@ def evaluate(self: Any, code: str, name: str) -> object:
                 break
             lines[at] = f"{found[1]}__escape__({found[2]!r}, {found[3]!r})"
             code = "\n".join(lines)
+    find_new_packages()
     return plain_evaluate(self, code, name)
 
 

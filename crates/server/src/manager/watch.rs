@@ -158,7 +158,7 @@ impl Sandbox {
 impl Watches {
     fn begin(&self, sandbox: &str, root: Root, top: &Path, recursive: bool) -> Result<Watch> {
         let mut table = lock(&self.0);
-        if table.of(sandbox).count() >= MAX_WATCHES {
+        if table.of(sandbox).filter(|(_, entry)| !entry.events.is_closed()).count() >= MAX_WATCHES {
             return Err(Ended::TooManyWatches.into());
         }
         if table.inotify.is_none() {
@@ -364,6 +364,10 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        lock(&self.table).end(self.id, Ended::Gone);
+        // The table may be held for as long as a large tree takes to list.
+        let (table, id) = (self.table.clone(), self.id);
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn_blocking(move || lock(&table).end(id, Ended::Gone));
+        }
     }
 }

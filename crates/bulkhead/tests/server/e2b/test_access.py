@@ -98,3 +98,15 @@ def test_the_tool_list_holds_on_these_routes(Sandbox, tool):
                     call()
     log = world.bulkhead(f"audit show {box.sandbox_id} --json")
     assert all(f'"{name}"' in log for name in calls if name != tool)
+
+
+@pytest.mark.once
+def test_limits_raise_their_own_exceptions(Sandbox):
+    small = key("--tenant small --disk 4M --max-sandboxes 1")
+    box = Sandbox.create(api_key=small)
+    with pytest.raises(e2b.RateLimitException):
+        Sandbox.create(api_key=small, retries=0)
+    box.files.write("fits", b"x" * (1 << 20))
+    with pytest.raises(e2b.NotEnoughSpaceException):
+        box.files.write("large", b"x" * (16 << 20))
+    box.kill()

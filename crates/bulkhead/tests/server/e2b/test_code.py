@@ -1,5 +1,7 @@
 import base64
+import io
 import threading
+import zipfile
 
 import e2b
 import httpx
@@ -152,3 +154,27 @@ frame
     assert [(it.label, it.value) for it in figure.chart.elements] == [("a", 1), ("b", 2)]
     assert frame.data == {"n": [1, 2], "day": ["2020-01-01T00:00:00", "2020-01-02T00:00:00"]}
     assert "<table" in frame.html
+
+
+@pytest.mark.once
+@pytest.mark.root
+def test_ipythons_display(box):
+    code = "from IPython.display import HTML, display\ndisplay(HTML('<i>'))"
+    assert [it.html for it in box.run_code(code).results] == ["<i>"]
+
+
+@pytest.mark.once
+def test_a_package_can_be_installed_and_imported(box):
+    wheel = io.BytesIO()
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("mine.py", "answer = 42")
+        archive.writestr(
+            "mine-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: mine\nVersion: 1"
+        )
+        archive.writestr("mine-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        archive.writestr("mine-1.dist-info/RECORD", "")
+    box.files.write("mine-1-py3-none-any.whl", wheel.getvalue())
+    assert box.run_code("import mine").error.name == "ModuleNotFoundError"
+    box.commands.run("pip install --no-index ./*.whl", timeout=0)
+    assert box.run_code("import mine; mine.answer").text == "42"
+    assert "Name: mine" in "".join(box.run_code("%pip show mine").logs.stdout)

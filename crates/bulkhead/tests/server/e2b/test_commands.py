@@ -1,4 +1,5 @@
 import e2b
+import httpx
 import pytest
 from conftest import IS_ASYNC
 from world import eventually
@@ -80,6 +81,32 @@ def test_kill(box):
         job.wait()
     assert failure.value.exit_code == -1 and failure.value.error.startswith("signal: killed")
     assert not box.commands.kill(job.pid)
+
+
+def test_a_signal_that_can_be_caught(box):
+    """The protocol has SIGTERM too, though the SDKs have no call for it."""
+    script = "trap 'echo caught; exit 0' TERM; touch ready; while :; do sleep 0.1; done"
+    job = box.commands.run(script, background=True)
+    eventually(lambda: box.files.exists("ready"))
+
+    def send(signal):
+        return httpx.post(
+            f"{box.envd_api_url}/process.Process/SendSignal",
+            headers={"x-access-token": box._envd_access_token},
+            json={"process": {"pid": job.pid}, "signal": signal},
+        ).json()
+
+    assert (send("SIGNAL_UNSPECIFIED")["code"], send("SIGNAL_SIGTERM")) == ("invalid_argument", {})
+    assert job.wait().stdout == "caught\n"
+
+
+@pytest.mark.once
+def test_git(box):
+    box.git.init("project")
+    box.files.write("project/file", "x")
+    box.git.add("project")
+    box.git.commit("project", "first", author_name="A", author_email="a@example.com")
+    assert box.git.status("project").is_clean
 
 
 def test_a_terminal(box):

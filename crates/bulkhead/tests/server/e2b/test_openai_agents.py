@@ -7,21 +7,19 @@ from pathlib import Path
 import httpx
 import pytest
 from conftest import LOOP
-from world import eventually
+from world import WITH_URLS, eventually
 
 pytestmark = [pytest.mark.pinned, pytest.mark.async_]
 
 
-@pytest.mark.parametrize(
-    ("kind", "persistence"), [("e2b", "tar"), ("e2b_code_interpreter", "snapshot")]
-)
-def test_a_session(Sandbox, kind, persistence):
+def test_a_session(Sandbox):
     from agents import set_tracing_disabled
     from agents.extensions.sandbox.e2b import E2BSandboxClient, E2BSandboxClientOptions
     from agents.sandbox import Manifest
     from agents.sandbox.entries import File
 
     set_tracing_disabled(True)
+    kind, persistence = ("e2b", "tar") if WITH_URLS else ("e2b_code_interpreter", "snapshot")
 
     async def drive():
         client = E2BSandboxClient()
@@ -41,10 +39,12 @@ def test_a_session(Sandbox, kind, persistence):
             await session.hydrate_workspace(saved)
             assert (await session.exec("cat b.txt")).stdout == b"written"
 
-            update = await session.pty_exec_start("python3 -m http.server 8000", tty=True)
+            update = await session.pty_exec_start(
+                "python3 -m http.server 8000", tty=True, yield_time_s=0.25
+            )
             assert update.exit_code is None
             where = await session.resolve_exposed_port(8000)
-            url = f"https://{where.host}:{where.port}/b.txt"
+            url = f"{'https' if where.tls else 'http'}://{where.host}:{where.port}/b.txt"
             await asyncio.to_thread(eventually, lambda: httpx.get(url).text == "written")
         assert (await Sandbox.inner.get_info(session.state.sandbox_id)).state == "paused"
 
