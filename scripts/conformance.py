@@ -27,7 +27,7 @@ ALIKE = {"microvm-warm": "microvm", "microvm-kvm": "microvm", "firecracker": "mi
 NOT_OF_A_TIER = """
     doctor:: library:: second_kernel:: tools::cpython stored:: without_user_namespaces
     the_value_is_nowhere_inside process_tier:: chromium_and_firefox_show a_browser_sandbox_is
-    no_login_passes the_commands_show_no_value
+    no_login_passes the_commands_show_no_value a_full_disk_gives
 """
 QUICK = """
     the_filter_refuses hidden_files_keep input_that_the_command_does_not_read memory_is_384

@@ -9,7 +9,7 @@ use bulkhead_runtime::kept::{Kept, State};
 use bulkhead_runtime::{Command, Home, Launcher, Options};
 
 use crate::support::lab::{Lab, each_lab};
-use crate::support::{Host, Ran, eventually};
+use crate::support::{Host, Ran, eventually, tier};
 
 const TICK: &str = "while :; do echo x >>ticks; sleep 0.01; done";
 
@@ -114,8 +114,10 @@ fn an_idle_sandbox_pauses_and_a_busy_one_does_not() {
 #[test]
 fn a_lifetime_ends_a_sandbox_but_not_its_unapplied_work() {
     each_lab(|lab| {
-        lab.create("plain", "--lifetime 2s");
-        lab.create("work", "--lifetime 2s --workspace-mode review");
+        // It counts from before a machine's boot.
+        let lifetime = if tier::name() == "microvm" { "--lifetime 30s" } else { "--lifetime 2s" };
+        lab.create("plain", lifetime);
+        lab.create("work", &format!("{lifetime} --workspace-mode review"));
         lab.sh("work", "echo new >file; sleep 300").fails("lifetime is over");
         eventually("it is gone", || {
             lab.state("plain").is_empty() && lab.state("work") == "expired"
