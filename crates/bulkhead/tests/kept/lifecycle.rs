@@ -53,7 +53,8 @@ fn two_sandboxes_share_nothing() {
         let look = "ls ~ /tmp | grep -c own; grep -l http.serve[r] /proc/[0-9]*/cmdline | wc -l; curl -s localhost:8000 | grep -c own";
         eventually("it sees its own", || lab.sh("a", look).stdout == "2\n1\n1\n");
         assert_eq!(lab.sh("b", look).stdout, "0\n0\n0\n");
-        let search = "find / -xdev -name own; find /dev .. -name own -o -name socket";
+        // To a guest, the system's folders are no other device.
+        let search = "find / -xdev -path /usr -prune -o -path /opt -prune -o -name own -print; find /dev .. -name own -o -name socket";
         assert_eq!(lab.sh("b", search).stdout, "");
         assert_ne!(lab.outside("find .. -name own").ok(), "");
     });

@@ -65,7 +65,10 @@ fn a_jobs_end_is_told_only_after_its_output() {
     let (outcome, told, _) = hear(&[exit(JOB), data(b"late")].concat());
     assert!(outcome.is_ok() && told.is_empty());
     let (outcome, told, mut output) = hear(&[exit(JOB), data(b"late"), end()].concat());
-    assert!(outcome.is_ok() && matches!(told[..], [Notice::Ended(JOB, Ending::Exited(3))]));
+    assert!(
+        outcome.is_ok()
+            && matches!(told[..], [Notice::Vacant(false), Notice::Ended(JOB, Ending::Exited(3))])
+    );
     let mut text = String::new();
     output.read_to_string(&mut text).unwrap();
     assert_eq!(text, "late");
@@ -101,7 +104,12 @@ fn what_is_out_of_turn_or_out_of_bounds_ends_the_sandbox() {
 
 #[test]
 fn a_guest_cannot_flood_init() {
-    let flood = [frame(ToHost::TracingRefused, &[]), frame(ToHost::Counted(1, 2), &[])].concat();
+    let flood = [
+        frame(ToHost::TracingRefused, &[]),
+        frame(ToHost::Counted(1, 2), &[]),
+        frame(ToHost::Vacant(true), &[]),
+    ]
+    .concat();
     let (outcome, told, _) = hear(&flood.repeat(10_000));
     assert!(outcome.is_ok() && matches!(told[..], [Notice::TracingRefused]));
 }
@@ -111,14 +119,14 @@ proptest! {
 
     #[test]
     fn any_frames_tell_init_of_no_other_job(
-        messages in prop::collection::vec(prop::collection::vec(0..14_u8, 1..6), 1..20),
+        messages in prop::collection::vec(prop::collection::vec(0..15_u8, 1..6), 1..20),
     ) {
         // Addresses are left out, since a bridge dials them.
         let dials = |it: &ToHost| matches!(it, ToHost::Dial(..) | ToHost::Query(_) | ToHost::Refused { .. });
         let messages = messages.iter().flat_map(|bytes| postcard::from_bytes(bytes).ok());
         let frames = messages.filter(|it| !dials(it)).flat_map(|it| frame(it, b"bytes"));
         let (_, told, _output) = hear(&frames.collect::<Vec<_>>());
-        prop_assert!(told.len() <= 6);
+        prop_assert!(told.len() <= 7);
         for notice in told {
             prop_assert!(matches!(
                 notice,
