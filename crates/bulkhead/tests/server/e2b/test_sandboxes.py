@@ -180,9 +180,13 @@ def test_a_restart_with_one_running_and_one_paused(Sandbox, server):
 def test_metrics(box):
     box.files.write("large", b"x" * (1 << 20))
     box.commands.run("yes >/dev/null", background=True, timeout=0).disconnect()
-    sample = eventually(lambda: [it for it in box.get_metrics() if it.cpu_used_pct > 0])[-1]
+
+    def is_fresh(sample):
+        return sample.cpu_used_pct > 0 and sample.disk_used >= 1 << 20
+
+    sample = eventually(lambda: list(filter(is_fresh, box.get_metrics())))[-1]
     assert 0 < sample.mem_used < sample.mem_total == world.MEMORY_MB << 20
-    assert 1 << 20 <= sample.disk_used < sample.disk_total
+    assert sample.disk_used < sample.disk_total
     assert box.get_metrics(end=datetime.datetime(2020, 1, 1)) == []
 
 
@@ -271,7 +275,7 @@ def test_a_template_may_be_a_snapshot(Sandbox, box):
 
 
 @pytest.mark.once
-def test_a_template_may_be_an_image(Sandbox):
+def test_a_template_may_be_an_image(Sandbox, server):
     world.sh("""
         mkdir -p image/home/user image/etc; echo seeded >image/home/user/file
         echo mine >image/etc/mark
@@ -285,6 +289,9 @@ def test_a_template_may_be_an_image(Sandbox):
     assert box.get_info().template_id == "tiny"
     copy = Sandbox.create(box.create_snapshot().snapshot_id)
     assert copy.commands.run("echo $(</etc/mark) $(<file)").stdout == "mine seeded more\n"
+    server.kill()
+    server.start("--template base=tiny")
+    assert Sandbox.create("base").files.read("/etc/mark") == "mine\n"
 
 
 @pytest.mark.current

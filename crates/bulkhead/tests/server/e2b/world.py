@@ -89,12 +89,12 @@ def build():
 
 
 class Server:
-    def start(self):
+    def start(self, flags=""):
         tls = f"--tls-cert {SCRATCH}/cert.pem --tls-key {SCRATCH}/key.pem"
         where = "127.0.0.1:8080" if WITH_URLS else f"127.0.0.1:443 {tls}"
         pins = [f"--resolve {it}.test:80={MOCK[0]}:{MOCK[1]}" for it in ("one", "two", "three")]
         words = f"""serve --listen {where} --domain {DOMAIN} {" ".join(pins)}
-            --allow one.test --allow two.test {os.environ["TEST_CEILING"]}"""
+            --allow one.test --allow two.test {flags} {os.environ["TEST_CEILING"]}"""
         with open(SCRATCH / "server.log", "a") as log:
             self.process = subprocess.Popen(
                 ["setpriv", "--pdeathsig=KILL", *as_caller(words.split())[1:]],
