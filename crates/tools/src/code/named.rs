@@ -32,6 +32,7 @@ const IDLE: Timespec = Timespec { tv_sec: 3600, tv_nsec: 0 };
 /// Where a context comes from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
+#[allow(clippy::large_enum_variant, reason = "a process has one, and its variants are public")]
 pub enum Origin {
     /// A sandbox that this host starts.
     Here(Box<Plan>, Interpreter),
