@@ -23,10 +23,11 @@ pub use link::{Link, with_browser};
 pub use page::{Page, Url, address};
 pub use prepare::prepare;
 
-/// Call this early in the `main` of the `bulkhead` binary. In a copy that was started to run a
-/// browser or to keep its door, it does that job and gives the status to exit with.
-pub fn serve_if_asked() -> Option<ExitCode> {
-    Some(match std::env::args_os().nth(1)?.to_str()? {
+/// If the `bulkhead` binary's first argument, `role`, tells it to run a browser or to keep its
+/// door, this does that job and gives the status to exit with.
+#[inline]
+pub fn serve_as(role: &str) -> Option<ExitCode> {
+    Some(match role {
         worker::ROLE => gate(worker::main),
         door::detached::ROLE => gate(door::detached::main),
         _ => return None,

@@ -69,8 +69,7 @@ bulkhead_sys::entry!(start);
 fn start() -> ExitCode {
     bulkhead_runtime::own::this_is_bulkhead();
     bulkhead_runtime::launch_if_asked();
-    if let Some(status) = bulkhead_tools::serve_if_asked().or_else(bulkhead_browser::serve_if_asked)
-    {
+    if let Some(status) = bulkhead_tools::serve_if_asked() {
         return status;
     }
     commands::dispatch(COMMANDS, std::env::args_os().collect()).unwrap_or_else(|error| {

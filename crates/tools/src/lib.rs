@@ -47,6 +47,6 @@ pub fn serve_if_asked() -> Option<ExitCode> {
         dial::ROLE => dial::main(),
         desktop::inside::SESSION => gate(desktop::inside::session),
         desktop::inside::DRIVER => gate(desktop::inside::driver),
-        _ => return None,
+        role => return bulkhead_browser::serve_as(role),
     })
 }

@@ -102,7 +102,10 @@ fn puppeteer_uploads_only_granted_files_and_downloads_to_one_folder() {
             lab.sh(engine, filters).stdout.trim() == (ours + 1).to_string()
         });
 
-        puppeteer(engine, &url, "await browser.close()").clean();
+        let second = "console.log(await refusal(require('puppeteer-core').connect(options)));
+                      await browser.close()";
+        let expected = if engine == "firefox" { "409" } else { "not refused" };
+        assert!(puppeteer(engine, &url, second).clean().contains(expected));
         eventually("the sandbox is removed", || lab.state(engine).is_empty());
     }
 }
