@@ -34,11 +34,35 @@ pub fn prepare(plan: &mut Plan, launcher: &Launcher) -> Result<()> {
     if !std::mem::replace(&mut plan.browser.furnished, true) && plan.image.is_none() {
         let cache = Some(FONT_CACHE).filter(|it| Path::new(it).is_dir());
         plan.own.extend(cache.map(|it| Mount::new(it, it, Access::ReadOnly)));
-        if let Ok(program) = find(plan.browser.engine, plan.browser.program.as_deref()) {
+        // One that was set and is in a grant is left to be found inside.
+        let (set, writable) = (plan.browser.program.as_deref(), writable(plan));
+        if let Ok(program) = find(plan.browser.engine, set, &writable) {
             plan.browser.program = Some(show(&program, plan));
         }
     }
     Ok(())
+}
+
+/// The real folders in which a sandbox may have planted a browser, or a link to any host file.
+fn writable(plan: &Plan) -> Vec<PathBuf> {
+    let mounts = plan.mounts.iter().filter(|it| it.access == Access::ReadWrite);
+    let granted =
+        mounts.map(|it| it.source.clone()).chain(plan.workspace.clone().map(|it| it.path));
+    // The current folder is the default workspace of earlier runs, unless it holds the home.
+    let home = PathBuf::from(env::var_os("HOME").unwrap_or("/".into()));
+    let here =
+        env::current_dir().ok().filter(|it| !home.starts_with(it) && !it.starts_with("/usr"));
+    let here = here.filter(|_| plan.browser.program.is_none());
+    granted.chain(here).flat_map(fs::canonicalize).collect()
+}
+
+/// Whether the way to `path` passes through none of `folders`, not even by way of a link.
+fn avoids(path: &Path, folders: &[PathBuf]) -> bool {
+    let is_outside = |real: PathBuf| !folders.iter().any(|folder| real.starts_with(folder));
+    path.ancestors().all(|step| {
+        fs::canonicalize(step).is_ok_and(is_outside)
+            && fs::read_link(step).ok().is_none_or(|to| avoids(&step.with_file_name(to), folders))
+    })
 }
 
 /// The path inside of a program of the host's.
@@ -57,7 +81,9 @@ fn show(program: &Path, plan: &mut Plan) -> PathBuf {
 }
 
 /// The real path of the browser's program: the one that was `set`, else the first on the `PATH`.
-pub(crate) fn find(engine: Engine, set: Option<&Path>) -> Result<PathBuf> {
+/// None is taken from or through `writable`.
+pub(crate) fn find(engine: Engine, set: Option<&Path>, writable: &[PathBuf]) -> Result<PathBuf> {
+    let runnable = |path: &Path| runnable(path).filter(|_| avoids(path, writable));
     if let Some(set) = set {
         let advice = "is not a program; correct --browser-path or `browser.path`";
         return runnable(set).ok_or_else(|| Error::Refused(format!("{} {advice}", shown(set))));

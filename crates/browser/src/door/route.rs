@@ -181,6 +181,7 @@ impl Router {
         }
         let session = message.session.take().unwrap_or_default();
         let Some(client) = lock(&self.owners).get(&session).cloned() else { return };
+        let is_over = || fields(message.params).state.as_deref() != Some("inProgress");
         match message.method.as_deref().unwrap_or_default() {
             "Target.attachedToTarget" => {
                 let mut owners = lock(&self.owners);
@@ -194,11 +195,7 @@ impl Router {
                     .for_each(|it| _ = lock(&self.owners).remove(it));
             }
             // The client looks for the file as soon as it hears of it.
-            event if DOWNLOADED.contains(&event) => {
-                if fields(message.params).state.as_deref() != Some("inProgress") {
-                    self.files.deliver();
-                }
-            }
+            event if DOWNLOADED.contains(&event) && is_over() => _ = self.files.deliver(),
             _ => {}
         }
         let is_own = self.is_cdp && session == client.session;

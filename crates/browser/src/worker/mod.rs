@@ -60,7 +60,7 @@ pub fn main() -> ExitCode {
 fn run() -> Result<()> {
     let orders = serde_json::from_str(&env::args().nth(2).unwrap_or_default());
     let Orders { engine, program, identity } = orders.step("read the browser's settings")?;
-    let program = prepare::find(engine, program.as_deref())?;
+    let program = prepare::find(engine, program.as_deref(), &[])?;
     let profile = Profile::new().step("make the browser's profile")?;
     let command = match engine {
         Engine::Chromium => chromium::command(&program, &profile, &identity),

@@ -36,6 +36,27 @@ fn a_browser_is_found_by_a_setting_and_a_missing_one_gets_the_install_command() 
     assert_eq!(web.text(&lab, "--policy own.toml", "/missing").clean(), "no such page");
 }
 
+#[test]
+fn a_link_that_a_sandbox_could_have_planted_shows_no_file_of_the_hosts() {
+    let host = Host::new();
+    let private = host.write("../private/tool", "#!/bin/sh\necho private >&2; exit 1");
+    for folder in [".venv/bin", "../links", "../through"] {
+        host.folder(folder);
+    }
+    host.link(".venv/bin/chromium", &private);
+    host.link("../links/chromium", &private);
+    host.link("../through/chromium", "../project/.venv/bin/chromium");
+    let start = |path: &str, flags: &str| {
+        let mut command = host.bulkhead(&format!("browser text --cpus none {flags} a.test"));
+        Ran::of(command.env("PATH", host.path(path)))
+    };
+    start("../links", "").refused("\n  private");
+    start("../links", "--mount ../links:rw").refused("is not on the PATH");
+    start(".venv/bin", "").refused("is not on the PATH");
+    start("../through", "--workspace .").refused("is not on the PATH");
+    start("../bin", "--workspace . --browser-path .venv/bin/chromium").refused("is not a program");
+}
+
 /// Camoufox itself cannot be had here. This stands in for it, and shows what it was given.
 #[test]
 fn camoufox_gets_the_identity_if_that_fits_its_schema() {
