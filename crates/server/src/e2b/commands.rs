@@ -116,7 +116,10 @@ pub async fn start(access: Access, timeout: Option<Duration>, body: Body) -> Res
         tag,
     };
     let (process, mut events) = access.start(new).await?;
-    while process.pid == 0 {
+    if process.pid != 0 {
+        return Ok(follow(access, timeout, &process, events));
+    }
+    loop {
         match events.recv().await {
             Some(Event::Stdout(_) | Event::Stderr(_)) => {}
             Some(Event::Exit(Exited { notes, .. })) => {
@@ -127,7 +130,6 @@ pub async fn start(access: Access, timeout: Option<Duration>, body: Body) -> Res
             None => return Kind::Unavailable.fail("the command did not start"),
         }
     }
-    Ok(follow(access, timeout, &process, events))
 }
 
 pub async fn reconnect(access: Access, timeout: Option<Duration>, body: Body) -> Result<Response> {
@@ -165,7 +167,8 @@ fn end(Exited { exit, notes, .. }: &Exited) -> Value {
         143 => "signal: terminated".into(),
         code => format!("signal: {}", code - 128),
     };
-    let error = (exit.code != 0).then(|| [&[status.clone()], &notes[..]].concat().join("; "));
+    let error =
+        (exit.code != 0).then(|| [std::slice::from_ref(&status), notes].concat().join("; "));
     let code = if exited { exit.code.into() } else { -1 };
     json!({"exitCode": code, "exited": exited, "status": status, "error": error})
 }

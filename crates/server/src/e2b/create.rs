@@ -57,12 +57,15 @@ struct AutoResume {
     enabled: bool,
 }
 
-/// The last requests that had an idempotency key, by token and key, with their sandboxes' ids.
+/// A sandbox's id, once it is made.
+type Made = Arc<OnceCell<String>>;
+
+/// The last requests that had an idempotency key, by token and key.
 #[derive(Default)]
-pub struct Recent(Mutex<VecDeque<(i64, String, Arc<OnceCell<String>>)>>);
+pub struct Recent(Mutex<VecDeque<(i64, String, Made)>>);
 
 impl Recent {
-    fn entry(&self, caller: &Caller, key: &str) -> Result<Arc<OnceCell<String>>> {
+    fn entry(&self, caller: &Caller, key: &str) -> Result<Made> {
         if key.len() > MAX_KEY_BYTES {
             return Kind::BadRequest
                 .fail(format!("an idempotency key may have {MAX_KEY_BYTES} bytes"));

@@ -33,9 +33,12 @@ struct Call {
     watcher_id: String,
 }
 
-/// The watches that clients poll, by their sandbox and id.
+/// The ids of a sandbox and of a watch.
+type Key = (String, String);
+
+/// The watches that clients poll.
 #[derive(Default)]
-pub struct Watchers(Mutex<HashMap<(String, String), Arc<Mutex<Watcher>>>>);
+pub struct Watchers(Mutex<HashMap<Key, Arc<Mutex<Watcher>>>>);
 
 struct Watcher {
     watch: Watch,
