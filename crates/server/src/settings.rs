@@ -24,6 +24,8 @@ pub struct Settings {
     pub tls: Option<Tls>,
     /// A sandbox's port has the name `PORT-ID.DOMAIN`. It may end in `:PORT`.
     pub domain: Option<String>,
+    /// Whether every port needs a token, also one that an E2B client has left public.
+    pub private_ports: bool,
     /// Names for stored images.
     pub templates: BTreeMap<String, String>,
     /// What usage costs.
@@ -72,6 +74,7 @@ impl Settings {
             options: Options::default(),
             tls: None,
             domain: None,
+            private_ports: false,
             templates: BTreeMap::new(),
             prices: None,
             max_sandboxes: 4096,

@@ -30,6 +30,9 @@ pub struct Serve {
     /// Sandboxes' ports get the names PORT-ID.DOMAIN [default: localhost]
     #[arg(long, value_name = "DOMAIN[:PORT]")]
     domain: Option<String>,
+    /// Make every port need its token. E2B's SDKs leave them open to whoever knows the name
+    #[arg(long)]
+    private_ports: bool,
     /// Let clients ask for an image by this name. It is pulled now if need be
     #[arg(long, value_name = "NAME=IMAGE")]
     template: Vec<String>,
@@ -72,7 +75,7 @@ impl Action for Serve {
         settings.domain = self.domain.as_deref().map(domain).transpose()?;
         settings.prices = prices(&self.price)?;
         settings.max_sandboxes = self.max_sandboxes.unwrap_or(settings.max_sandboxes);
-        settings.ephemeral = self.ephemeral;
+        (settings.ephemeral, settings.private_ports) = (self.ephemeral, self.private_ports);
         settings.timeout.take_if(|_| self.ephemeral);
         if settings.tls.is_none() && !settings.listen.ip().is_loopback() {
             say("tokens will cross the network in the clear; add --tls-cert and --tls-key");

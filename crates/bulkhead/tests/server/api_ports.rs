@@ -110,3 +110,21 @@ with connect(sys.argv[1].replace('http', 'ws', 1), sock=socket.create_connection
         "PING"
     );
 }
+
+#[test]
+fn the_operator_can_close_public_ports_and_a_ports_token_opens_no_context() {
+    for (flags, status) in [("", 200), ("--private-ports", 401)] {
+        let host = Host::new();
+        let server = Server::start(&host, flags);
+        let client = server.client("a");
+        let made = client.post("/sandboxes", json!({})).ok();
+        let port = serve(&client.at(&json!({"id": made["sandboxID"]})), ECHO);
+        let call = |path: &str, name: &str, value: &Value| {
+            let header = format!("{name}: {}", value.as_str().unwrap());
+            Answer::of(curl().args(["-H", &header, &format!("{}{path}", server.url)]), None).status
+        };
+        assert_eq!(call("/", "Host", &port["host"]), status);
+        let tokens = [&made["trafficAccessToken"], &port["token"]];
+        assert_eq!(tokens.map(|it| call("/contexts", "E2B-Traffic-Access-Token", it)), [200, 401]);
+    }
+}

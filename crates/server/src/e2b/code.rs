@@ -208,7 +208,7 @@ fn result(forms: Bundle, is_main: bool) -> Value {
 fn keeper_of_contexts(manager: &Manager, parts: &Parts) -> Result<Access> {
     match parts.headers.contains_key(input::ACCESS_TOKEN) {
         true => input::inside(manager, parts),
-        false => input::by_pass(manager, parts, Pass::Ports, input::TRAFFIC_TOKEN),
+        false => input::by_pass(manager, parts, Pass::Traffic, input::TRAFFIC_TOKEN),
     }
 }
 

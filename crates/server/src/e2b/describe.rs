@@ -95,7 +95,7 @@ pub fn described(sandbox: &Sandbox, domain: &Domain) -> Value {
 pub fn opened(access: &Access, domain: &Domain) -> Result<Value> {
     let mut all = described(access, domain);
     all["envdAccessToken"] = access.pass(Pass::Inside)?.into();
-    all["trafficAccessToken"] = access.pass(Pass::Ports)?.into();
+    all["trafficAccessToken"] = access.pass(Pass::Traffic)?.into();
     Ok(all)
 }
 

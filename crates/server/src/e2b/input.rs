@@ -41,7 +41,8 @@ pub fn inside(manager: &Manager, parts: &Parts) -> Result<Access> {
 
 pub fn by_pass(manager: &Manager, parts: &Parts, pass: Pass, header: &str) -> Result<Access> {
     let missing = || Kind::Unauthorized.because("the call needs the sandbox's access token");
-    let access = manager.access_by_pass(pass, text(&parts.headers, header).ok_or_else(missing)?)?;
+    let access =
+        manager.access_by_pass(&[pass], text(&parts.headers, header).ok_or_else(missing)?)?;
     if named(parts).is_some_and(|id| id != access.id()) {
         return Kind::Unauthorized.fail("the access token is another sandbox's");
     }

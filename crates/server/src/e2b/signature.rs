@@ -40,7 +40,7 @@ impl Target {
                 if self.signature_expiration.is_some_and(|end| end < now_ms() / 1000) {
                     return Kind::Unauthorized.fail("the signature has expired");
                 }
-                let access = manager.access_by_pass(Pass::Inside, &pass);
+                let access = manager.access_by_pass(&[Pass::Inside], &pass);
                 access.inspect(|it| it.caller.answers_for(&parts.extensions))?
             }
             _ => input::inside(manager, parts)?,

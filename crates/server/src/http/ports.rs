@@ -67,13 +67,14 @@ impl Proxy {
     pub async fn serve(&self, id: &str, port: u16, mut request: Request) -> Result<Response> {
         let (pass, in_url) = take_pass(&mut request)?;
         let public = self.manager.find(id).filter(|it| it.read(|record| record.public));
+        let public = public.filter(|_| !self.manager.settings.private_ports);
         let (sandbox, revoked) = match (public, &pass) {
             (Some(sandbox), _) if sandbox.plan.offers(Tool::Bash) => {
                 sandbox.awake().await?;
                 (sandbox, CancellationToken::new())
             }
             (_, Some(pass)) => {
-                let access = self.manager.access_by_pass(Pass::Ports, pass)?;
+                let access = self.manager.access_by_pass(&[Pass::Ports, Pass::Traffic], pass)?;
                 if access.id() != id {
                     return Kind::Unauthorized.fail("that token is for another sandbox");
                 }

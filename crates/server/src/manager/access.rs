@@ -23,13 +23,16 @@ pub struct Access {
     pub caller: Caller,
 }
 
-/// What a pass is for. A pass stands for one token in one sandbox, and dies with either.
+/// What a pass is for. A pass stands for one token in one sandbox, and dies with either. These
+/// names are signed, so a new name would void the passes that clients hold.
 #[derive(Clone, Copy, Debug)]
 pub enum Pass {
     /// Commands, files and code.
     Inside,
     /// Only its ports.
     Ports,
+    /// Its ports, and E2B's calls on contexts, for which the SDKs send no other.
+    Traffic,
 }
 
 impl Deref for Access {
@@ -48,10 +51,11 @@ impl Manager {
     }
 
     /// What [`Access::pass`] gave out. This counts as one of its token's calls.
-    pub fn access_by_pass(&self, purpose: Pass, pass: &str) -> Result<Access> {
+    pub fn access_by_pass(&self, purposes: &[Pass], pass: &str) -> Result<Access> {
         let signed = pass.rsplit_once('.').filter(|(text, tag)| {
             let tag = HEXLOWER.decode(tag.as_bytes()).unwrap_or_default();
-            hmac::verify(&self.key, format!("{purpose:?} {text}").as_bytes(), &tag).is_ok()
+            let mut signed = purposes.iter().map(|purpose| format!("{purpose:?} {text}"));
+            signed.any(|it| hmac::verify(&self.key, it.as_bytes(), &tag).is_ok())
         });
         let named = signed.and_then(|(text, _)| text.split_once('.'));
         let Some((id, Ok(token))) = named.map(|(id, token)| (id, token.parse())) else {
