@@ -299,9 +299,12 @@ impl Process {
         if rustix::process::Signal::from_named_raw(number).is_none() {
             return Kind::BadRequest.fail(format!("{number} is not a signal from 1 to 31"));
         }
-        self.control(|handle, _| match number {
-            9 => Ok(handle.kill()),
-            _ => Ok(handle.signal_group(number)),
+        self.control(|handle, _| {
+            match number {
+                9 => handle.kill(),
+                _ => handle.signal_group(number),
+            }
+            Ok(())
         })
     }
 

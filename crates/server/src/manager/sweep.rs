@@ -70,7 +70,10 @@ impl Sandbox {
             _ if !self.kept.exists() => self.forget(),
             true if pauses => self.rest(self.read(|it| it.rest.stops)),
             true => self.remove_now(),
-            false => Ok(_ = self.measure()),
+            false => {
+                self.measure();
+                Ok(())
+            }
         };
         if let Err(error) = done {
             self.manager.log.write("failed", json!({"sandbox": self.id(), "error": error.message}));

@@ -131,7 +131,11 @@ impl Meter {
 impl Sandbox {
     /// Its samples, oldest first. The last is taken now, and does not wake it.
     pub async fn samples(self: &Arc<Self>) -> Result<Vec<Sample>> {
-        self.run(|this| Ok(_ = this.measure())).await?;
+        let measure = |this: &Arc<Self>| {
+            this.measure();
+            Ok(())
+        };
+        self.run(measure).await?;
         Ok(lock(&self.meter.samples).iter().copied().collect())
     }
 
