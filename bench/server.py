@@ -113,8 +113,8 @@ def available_kb() -> int:
 
 
 def cpu_seconds(pids: list[int]) -> float:
-    stats = (file for pid in pids for file in Path(f"/proc/{pid}/task").glob("*/schedstat"))
-    return sum(int(file.read_text().split()[0]) for file in stats) / 1e9
+    """By each process's own clock, as `clock_getcpuclockid` names it."""
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
 def idle(bench: Bench) -> None:

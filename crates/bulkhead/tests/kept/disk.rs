@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::support::lab::each_lab;
-use crate::support::{Host, Ran, eventually};
+use crate::support::lab::{Lab, each_lab};
+use crate::support::{Host, Ran, Running, eventually};
 
 const FULL: &str = "no space is left under the disk limit of 16M";
 
@@ -129,4 +129,26 @@ fn a_full_disk_gives_a_clear_error_and_loses_nothing() {
     let expected = "apply: no space\ncp: no space\nsnapshots: no space\nfile\nold\nsnapshot: no space\nfork: no space\n\
                     create: no space\nrestore: no space\nsnapshots: no space\na\n1200000\n400000";
     assert_eq!(on_small_disks(&host, script).clean(), expected);
+}
+
+#[test]
+fn the_disk_is_not_watched_once_the_last_process_has_gone() {
+    let host = Host::new();
+    let lab = Lab(&host);
+    lab.create("a", "");
+    let wakes = || {
+        let script = "grep -h ctxt $(grep -lx steward /proc/$0/task/*/comm | sed s/comm/status/)";
+        let keeper = lab.running("a")["pid"].to_string();
+        Ran::of(host.command("sh").args(["-c", script, &keeper])).clean().to_owned()
+    };
+    let rests = || {
+        let before = wakes();
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        before == wakes()
+    };
+    let mut job = Running::of(&mut lab.executing("a", "echo on; read line; sleep 0.05 &"));
+    assert_eq!(job.line(), "on");
+    eventually("it is watched while a command runs", || !rests());
+    job.send("go");
+    eventually("it rests", rests);
 }

@@ -231,9 +231,9 @@ impl Keeper {
         }
         // The wait does not count the time that a machine sleeps, and the lifetime does.
         let lifetime = lifetime.map(|left| left.min(Duration::from_secs(60)));
-        let idle = self.rest_when_idle();
+        let (idle, look) = (self.rest_when_idle(), self.look_again());
         let sandbox = self.sandbox.as_mut().ok_or_else(super::protocol::unexpected)?;
-        let timeout = [lifetime, idle, sandbox.init.tick()].into_iter().flatten().min();
+        let timeout = [lifetime, idle, look, sandbox.init.tick()].into_iter().flatten().min();
 
         let listener = Some(&self.listener).filter(|_| self.callers.len() < MAX_CALLERS);
         let mut waits = vec![

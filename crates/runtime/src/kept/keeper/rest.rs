@@ -19,6 +19,8 @@ use crate::steward::Steward;
 const IDLE_SHARE: u32 = 100;
 /// How long signalled processes get to stop.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// After a job's end, the first and the last wait before another look for processes.
+const LOOKS: [Duration; 2] = [Duration::from_millis(10), Duration::from_secs(6)];
 
 pub struct Rest {
     /// Running, paused or idle.
@@ -26,6 +28,8 @@ pub struct Rest {
     frozen: bool,
     /// When it was last seen to be busy, with its CPU time and its count of events then.
     busy: (Instant, Duration, u64),
+    /// When to look again whether the last job has left processes, and the wait before that.
+    next_look: Option<(Instant, Duration)>,
     /// Mounts whose closing is left to the keeper's exit.
     pub abandoned: Vec<OwnedFd>,
 }
@@ -36,6 +40,7 @@ impl Rest {
             state: State::Running,
             frozen: false,
             busy: (Instant::now(), Duration::ZERO, 0),
+            next_look: None,
             abandoned: Vec::new(),
         }
     }
@@ -139,16 +144,33 @@ impl Keeper {
         Ok(())
     }
 
-    fn watch_disk_unless(&self, frozen: bool) {
+    /// Says whether the disk is now watched.
+    fn watch_disk_unless(&self, frozen: bool) -> bool {
         let is_empty =
             || self.jobs.running.is_empty() && self.processes().is_some_and(|all| all.len() == 1);
-        self.steward().iter().for_each(|it| it.set_active(!frozen && !is_empty()));
+        let watched = !frozen && !is_empty();
+        self.steward().iter().for_each(|it| it.set_active(watched));
+        watched
+    }
+
+    /// A job's leader tells of the end before it has gone itself, so one look would often leave the
+    /// disk watched for good. Says how soon to call again.
+    pub(super) fn look_again(&mut self) -> Option<Duration> {
+        let (at, wait) = self.rest.next_look?;
+        if at <= Instant::now() {
+            let lingers =
+                self.jobs.running.is_empty() && !self.rest.frozen && self.watch_disk_unless(false);
+            let next = (Instant::now() + wait * 2, wait * 2);
+            self.rest.next_look = (lingers && next.1 <= LOOKS[1]).then_some(next);
+        }
+        self.rest.next_look.map(|(at, _)| at.saturating_duration_since(Instant::now()))
     }
 
     /// Call when a job has ended.
     pub(super) fn note_activity(&mut self) {
         self.rest.busy = (Instant::now(), self.cpu(), self.carried.traffic.events.load(SeqCst));
-        self.watch_disk_unless(false);
+        let lingers = self.watch_disk_unless(false);
+        self.rest.next_look = lingers.then(|| (Instant::now() + LOOKS[0], LOOKS[0]));
         self.wrote |= self.processes().is_none_or(|all| all.len() > 1);
     }
 
