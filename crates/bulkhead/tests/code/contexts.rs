@@ -74,7 +74,10 @@ fn variables_outlast_calls_errors_interrupts_and_limits() {
             );
 
             assert_eq!(host.code("--context c --timeout 200ms", spin).code, 124, "{flags}");
-            assert_eq!(host.code("--context c --max-output 1K", flood).code, 153, "{flags}");
+            // Some of these interrupts land inside a write, and output must work after that.
+            for _ in 0..6 {
+                assert_eq!(host.code("--context c --max-output 1K", flood).code, 153, "{flags}");
+            }
             kept.context("interrupt c").clean();
             assert_eq!(host.code("--context c", get).clean(), "42", "{flags}");
         }
