@@ -67,7 +67,7 @@ fn a_revoked_or_expired_token_stops_working_also_in_open_streams() {
     server.lab.ask("token create a").refused("already");
     server.lab.ask("token revoke typo a").refused("no token");
     sandbox.get("").fails(401, "revoked");
-    assert_eq!(stream.end(), Value::Null);
+    assert!(stream.is_cut());
     eventually("it expires", || brief.get("/v1/me").text().contains("expired"));
     let states: Vec<_> = server.lab.json("token ls")["tokens"]
         .as_array()

@@ -167,6 +167,11 @@ impl Stream {
         }
     }
 
+    /// Waits for its end, and says whether the server broke it off.
+    pub fn is_cut(&mut self) -> bool {
+        matches!(self.0.wait(), Some(18 | 56))
+    }
+
     /// Its last line.
     pub fn end(&mut self) -> Value {
         std::iter::from_fn(|| Some(self.next()).filter(|it| !it.is_null()))
