@@ -52,6 +52,9 @@ fn describe(key: &Key) -> Value {
     } else {
         item
     };
+    if key.never_empty {
+        schema["anyOf"][0]["minItems"] = 1.into();
+    }
     schema["description"] = json!(key.help);
     schema
 }

@@ -35,7 +35,7 @@ fn the_parser_takes_the_types_and_choices_of_the_schema() {
             ("5", takes("number")),
             ("'x'", takes("string") || item["enum"].is_array()),
             ("{}", takes("object")),
-            ("[]", entry["anyOf"].is_array()),
+            ("[]", entry["anyOf"].is_array() && entry["anyOf"][0]["minItems"].is_null()),
         ] {
             let file = format!("{path} = {value}");
             let parsed = bulkhead_policy::PolicyFile::parse("p", file.as_bytes());
