@@ -3,6 +3,8 @@
 
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
+pub mod daemon;
+pub mod kube;
 pub mod lab;
 pub mod screen;
 pub mod tier;
