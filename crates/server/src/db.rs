@@ -112,3 +112,8 @@ pub fn random<const N: usize>() -> Result<[u8; N]> {
 pub fn new_id() -> Result<String> {
     random::<15>().map(|bytes| data_encoding::BASE32_DNSSEC.encode(&bytes))
 }
+
+/// Whether `text` has the shape of one, in any letter case.
+pub fn is_id(text: &str) -> bool {
+    text.len() == 24 && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
+}

@@ -35,6 +35,8 @@ pub(crate) enum Kind {
     Quota,
     BadGateway,
     Unavailable,
+    /// The pod that has the sandbox is down.
+    PodUnavailable,
     Internal,
 }
 
@@ -56,6 +58,7 @@ impl Kind {
             Self::Quota => (StatusCode::TOO_MANY_REQUESTS, "quota"),
             Self::BadGateway => (StatusCode::BAD_GATEWAY, "bad_gateway"),
             Self::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+            Self::PodUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "pod_unavailable"),
             Self::Internal => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
         }
     }
@@ -64,7 +67,7 @@ impl Kind {
     pub fn retry_after(self) -> Option<u32> {
         match self {
             Self::RateLimited | Self::Unavailable => Some(1),
-            Self::Quota => Some(10),
+            Self::Quota | Self::PodUnavailable => Some(10),
             _ => None,
         }
     }
@@ -114,6 +117,12 @@ impl From<bulkhead_runtime::Error> for Error {
 impl From<bulkhead_tools::Error> for Error {
     fn from(error: bulkhead_tools::Error) -> Self {
         Kind::Refused.because(error.to_string())
+    }
+}
+
+impl From<bulkhead_fleet::Error> for Error {
+    fn from(error: bulkhead_fleet::Error) -> Self {
+        Kind::Unavailable.because(error.0)
     }
 }
 

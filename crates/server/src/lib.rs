@@ -8,6 +8,8 @@ mod dashboard;
 mod db;
 mod e2b;
 mod error;
+mod fleet;
+mod handover;
 mod http;
 mod log;
 mod manager;
@@ -17,4 +19,4 @@ pub mod tokens;
 
 pub use error::Error;
 pub use http::Server;
-pub use settings::{Prices, Settings, Tls};
+pub use settings::{FleetSettings, Prices, Settings, Tls};

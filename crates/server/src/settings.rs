@@ -38,6 +38,34 @@ pub struct Settings {
     pub mcp_idle: Duration,
     /// Whether it serves one program, and ends with its sandboxes when its standard input does.
     pub ephemeral: bool,
+    /// The fleet that it is a pod of.
+    pub fleet: Option<FleetSettings>,
+}
+
+/// A server's place in a fleet on Kubernetes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FleetSettings {
+    /// The fleet's name. Its pods share the Secret `NAME-state`.
+    pub name: String,
+    /// This pod's name, which must stay with its volume.
+    pub pod: String,
+    /// Where it listens for the other pods.
+    pub peer_listen: SocketAddr,
+    /// What they dial, if that is another address. Port 0 stands for the one that it listens on.
+    pub peer_address: Option<SocketAddr>,
+    /// `s3://BUCKET/PREFIX`, where what must outlive a pod is kept.
+    pub store: Option<String>,
+    /// How long it may take to hand its sandboxes over.
+    pub drain_time: Duration,
+}
+
+impl FleetSettings {
+    /// The pod `pod` of the fleet `name`, with no store.
+    pub fn new(name: String, pod: String) -> Self {
+        let (peer_listen, drain_time) = (([0, 0, 0, 0], 8701).into(), Duration::from_secs(90));
+        Self { name, pod, peer_listen, peer_address: None, store: None, drain_time }
+    }
 }
 
 /// PEM files.
@@ -81,6 +109,7 @@ impl Settings {
             timeout: Some(Duration::from_hours(1)),
             mcp_idle: Duration::from_mins(15),
             ephemeral: false,
+            fleet: None,
         }
     }
 
@@ -95,6 +124,8 @@ impl Settings {
             "every tenant would write to the same mount or volume; make it read-only"
         } else if !plan.network.publish.is_empty() {
             "sandboxes cannot share a published port; the server gives each port its own name"
+        } else if self.ephemeral && self.fleet.is_some() {
+            "a server that ends with its caller cannot be in a fleet"
         } else if plan.name.is_some() {
             "the server names its sandboxes itself; leave the name out"
         } else if matches!(plan.tier, Tier::Process | Tier::Wasm) {

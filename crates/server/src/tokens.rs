@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::db::{self, Db, now_ms};
-use crate::error::{Kind, Result, quoted};
+use crate::error::{Error, Kind, Result, quoted};
+use crate::fleet::tokens::Editor;
 
 /// E2B's SDKs take only keys that start so.
 const PREFIX: &str = "e2b_";
@@ -115,51 +116,92 @@ impl Token {
     }
 }
 
-/// The tokens of the server in one home. A running server sees a change at its next call.
+/// The tokens of the server in one home, or of a fleet. A running server sees each change.
 #[derive(Debug)]
-pub struct Tokens(Db);
+pub struct Tokens(Place);
+
+#[derive(Debug)]
+enum Place {
+    Home(Db),
+    Fleet(Editor),
+}
 
 impl Tokens {
-    /// Opens them.
+    /// Opens those of the server in `home`.
     pub fn at(home: &Home) -> Result<Self> {
-        Db::open(home, db::FOLDER, true).map(Self)
+        Db::open(home, db::FOLDER, true).map(|db| Self(Place::Home(db)))
+    }
+
+    /// Opens a fleet's, in the cluster that `KUBECONFIG` names or else in this pod's. Its calls
+    /// block, so they are not for a thread of an async runtime.
+    pub fn of_fleet(name: &str) -> Result<Self> {
+        Editor::open(name).map(|editor| Self(Place::Fleet(editor)))
     }
 
     /// Adds one, and returns its key. The key cannot be had again.
     pub fn create(&self, name: &str, terms: &Terms) -> Result<String> {
-        create(&self.0, name, terms)
+        match &self.0 {
+            Place::Home(db) => create(db, name, terms),
+            Place::Fleet(editor) => editor.create(name, terms),
+        }
     }
 
     /// Every token, oldest first.
     pub fn list(&self) -> Result<Vec<Token>> {
-        self.0.lock().prepare(COLUMNS)?.query_and_then([], Token::read)?.collect()
+        match &self.0 {
+            Place::Home(db) => {
+                db.lock().prepare(COLUMNS)?.query_and_then([], Token::read)?.collect()
+            }
+            Place::Fleet(editor) => editor.list(),
+        }
     }
 
     /// Stops one from working. Its tenant's sandboxes stay.
     pub fn revoke(&self, name: &str) -> Result<()> {
         let revoke = "UPDATE tokens SET revoked_ms = ?2 WHERE name = ?1 AND revoked_ms IS NULL";
-        match self.0.lock().execute(revoke, params![name, now_ms()])? {
-            0 => Kind::NotFound.fail(format!(
-                "there is no token {} to revoke; `bulkhead token ls` lists them",
-                quoted(name)
-            )),
-            _ => Ok(()),
+        match &self.0 {
+            Place::Home(db) if db.lock().execute(revoke, params![name, now_ms()])? > 0 => Ok(()),
+            Place::Home(_) => Err(unknown(name)),
+            Place::Fleet(editor) => editor.revoke(name),
+        }
+    }
+
+    /// Waits up to ten seconds for a fleet's pods to confirm the changes so far. Returns those
+    /// that have not.
+    pub fn settle(&self) -> Result<Vec<String>> {
+        match &self.0 {
+            Place::Home(_) => Ok(Vec::new()),
+            Place::Fleet(editor) => editor.settle(),
         }
     }
 }
 
-pub(crate) fn create(db: &Db, name: &str, terms: &Terms) -> Result<String> {
+pub(crate) fn unknown(name: &str) -> Error {
+    let advice = "`bulkhead token ls` lists them";
+    Kind::NotFound.because(format!("there is no token {} to revoke; {advice}", quoted(name)))
+}
+
+pub(crate) fn taken(name: &str) -> Error {
+    Kind::Exists.because(format!(
+        "there is a token {name} already; choose another name, or `bulkhead token revoke {name}`"
+    ))
+}
+
+/// The key for a new token, if its names are good ones.
+pub(crate) fn new_key(name: &str, terms: &Terms) -> Result<String> {
     for name in [name, &terms.tenant] {
         check_name(name)
             .or_else(|rule| Kind::BadRequest.fail(format!("{} {rule}", quoted(name))))?;
     }
-    let key = format!("{PREFIX}{}", HEXLOWER.encode(&db::random::<KEY_BYTES>()?));
+    Ok(format!("{PREFIX}{}", HEXLOWER.encode(&db::random::<KEY_BYTES>()?)))
+}
+
+pub(crate) fn create(db: &Db, name: &str, terms: &Terms) -> Result<String> {
+    let key = new_key(name, terms)?;
     let insert = "INSERT OR IGNORE INTO tokens (hash, name, created_ms, terms) VALUES (?, ?, ?, ?)";
     let values = params![hash(&key), name, now_ms(), serde_json::to_string(terms)?];
     match db.lock().execute(insert, values)? {
-        0 => Kind::Exists.fail(format!(
-            "there is a token {name} already; choose another name, or `bulkhead token revoke {name}`"
-        )),
+        0 => Err(taken(name)),
         _ => Ok(key),
     }
 }
@@ -170,7 +212,7 @@ pub(crate) fn holds_key(value: &str) -> bool {
 }
 
 /// A key is too long to guess, so its hash needs no salt and no slowness.
-fn hash(key: &str) -> Vec<u8> {
+pub(crate) fn hash(key: &str) -> Vec<u8> {
     digest(&SHA256, key.as_bytes()).as_ref().into()
 }
 

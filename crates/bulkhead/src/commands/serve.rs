@@ -1,8 +1,11 @@
 //! `bulkhead serve`.
 
+pub mod fleet;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use bulkhead_plan::host::HostName;
 use bulkhead_server::{Prices, Server, Settings, Tls};
@@ -49,6 +52,8 @@ pub struct Serve {
     #[arg(long)]
     ephemeral: bool,
     #[command(flatten)]
+    fleet: fleet::FleetFlags,
+    #[command(flatten)]
     flags: PlanFlags,
 }
 
@@ -57,11 +62,11 @@ impl Action for Serve {
         let mut plan = load::plan(&self.flags.for_a_server())?;
         let mut images = vec![image::settle(&mut plan)?];
         let usual = if self.ephemeral { "127.0.0.1:0" } else { "127.0.0.1:8700" };
-        let mut settings = Settings::new(address(self.listen.as_deref().unwrap_or(usual))?, plan);
+        let mut settings =
+            Settings::new(address("--listen", self.listen.as_deref().unwrap_or(usual))?, plan);
+        settings.fleet = self.fleet.settings(self.ephemeral)?;
         if let Some(text) = &self.mcp_idle {
-            let bad = |why: String| Error::new(format!("--mcp-idle: {}", shown(why)));
-            let idle = bulkhead_policy::duration(text).map_err(bad)?;
-            settings.mcp_idle = idle.ok_or_else(|| bad("give a time, such as 1h".into()))?;
+            settings.mcp_idle = time("--mcp-idle", text)?;
         }
         for template in &self.template {
             let (name, reference) = pair("--template", template, "NAME=IMAGE")?;
@@ -91,10 +96,17 @@ impl Action for Serve {
     }
 }
 
-fn address(text: &str) -> Result<SocketAddr, Error> {
+fn time(flag: &str, text: &str) -> Result<Duration, Error> {
+    let bad = |why: String| Error::new(format!("{flag}: {}", shown(why)));
+    bulkhead_policy::duration(text)
+        .map_err(bad)?
+        .ok_or_else(|| bad("give a time, such as 1h".into()))
+}
+
+fn address(flag: &str, text: &str) -> Result<SocketAddr, Error> {
     let numeric =
         text.strip_prefix("localhost:").map_or(text.into(), |it| format!("127.0.0.1:{it}"));
-    let advice = || format!("--listen {} is not ADDR:PORT, as in 127.0.0.1:8700", shown(text));
+    let advice = || format!("{flag} {} is not ADDR:PORT, as in 127.0.0.1:8700", shown(text));
     numeric.parse().map_err(|_| Error::new(advice()))
 }
 

@@ -13,7 +13,7 @@ use super::Action;
 use crate::error::Error;
 use crate::flags::PlanFlags;
 use crate::load;
-use crate::output::{print, print_json, shown};
+use crate::output::{print, print_json, say, shown};
 use crate::table::{print_table, roughly};
 
 /// Make, list and revoke the tokens that clients of `serve` call with
@@ -21,6 +21,9 @@ use crate::table::{print_table, roughly};
 pub struct Keys {
     #[command(subcommand)]
     verb: Verb,
+    /// Act on the tokens of this fleet on Kubernetes [default: $BULKHEAD_FLEET]
+    #[arg(long, global = true, value_name = "NAME")]
+    fleet: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -75,18 +78,41 @@ struct Create {
 
 impl Action for Keys {
     fn run(self) -> Result<ExitCode, Error> {
-        let home = Home::find().ok_or_else(|| Error::new("there is no home; set BULKHEAD_HOME"))?;
+        let fleet = super::serve::fleet::name(self.fleet)?;
+        let home = || Home::find().ok_or_else(|| Error::new("there is no home; set BULKHEAD_HOME"));
+        let tokens = match fleet {
+            Some(name) => Tokens::of_fleet(&name)?,
+            None => Tokens::at(&home()?)?,
+        };
         match self.verb {
-            Verb::Create(new) => print(Tokens::at(&home)?.create(&new.token, &new.terms()?)?)?,
-            Verb::Ls { json } => list(&Tokens::at(&home)?.list()?, json)?,
+            Verb::Create(new) => {
+                let key = tokens.create(&new.token, &new.terms()?)?;
+                settle(&tokens);
+                print(key)?;
+            }
+            Verb::Ls { json } => list(&tokens.list()?, json)?,
             Verb::Revoke { names } => {
-                let tokens = Tokens::at(&home)?;
                 // A mistyped name must not leave the tokens after it working.
                 let revoked: Vec<_> = names.iter().map(|name| tokens.revoke(name)).collect();
+                if revoked.iter().any(Result::is_ok) {
+                    settle(&tokens);
+                }
                 revoked.into_iter().collect::<Result<(), _>>()?;
             }
         }
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// The change is stored by now, so a pod that is behind is only a warning.
+fn settle(tokens: &Tokens) {
+    match tokens.settle() {
+        Ok(behind) if behind.is_empty() => {}
+        Ok(behind) => say(format_args!(
+            "the change is stored, but {} cannot confirm it; see that pod's log",
+            shown(behind.join(", "))
+        )),
+        Err(cause) => say(format_args!("the change is stored, but not confirmed: {cause}")),
     }
 }
 

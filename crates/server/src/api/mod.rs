@@ -3,6 +3,7 @@
 mod code;
 mod commands;
 mod files;
+mod fleet;
 mod lines;
 mod network;
 mod sandboxes;
@@ -75,6 +76,7 @@ pub fn routes(manager: &Shared) -> Router<Shared> {
         .merge(tools::routes())
         .merge(crate::dashboard::routes())
         .merge(usage::routes())
+        .merge(fleet::routes())
         .split_for_parts();
     let document = Bytes::from(complete(json!(document)).to_string());
     let show = async move || ([(header::CONTENT_TYPE, "application/json")], document);

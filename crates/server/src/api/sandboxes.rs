@@ -5,16 +5,19 @@ use std::time::Duration;
 
 use axum::extract::{self, RawQuery};
 use axum::http::StatusCode;
+use axum::response::Response;
 use bulkhead_plan::{Plan, Screen, Tier, Tool};
 use bulkhead_policy::ceiling::Wish;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
 use super::network::host_rules;
 use crate::error::{Kind, Result};
+use crate::fleet::{Row, Spread, Unanswered, page_of};
 use crate::http::{Json, Query, Shared};
 use crate::manager::{self, Access, Caller, Filter, OnTimeout, Sample};
 use crate::tokens::Quotas;
@@ -117,6 +120,9 @@ pub(super) enum State {
 pub(super) struct Sandbox {
     id: String,
     tenant: String,
+    /// In a fleet, the pod that has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pod: Option<String>,
     state: State,
     tier: &'static str,
     image: Option<String>,
@@ -169,6 +175,7 @@ impl Sandbox {
         sandbox.read(|record| Self {
             id: sandbox.id().into(),
             tenant: sandbox.tenant.clone(),
+            pod: sandbox.manager.fleet.as_ref().map(|it| it.pod.clone()),
             state: if record.paused { State::Paused } else { State::Running },
             tier: sandbox.plan.tier.name(),
             image: record.image.clone(),
@@ -230,8 +237,11 @@ struct Listing {
 
 #[derive(Serialize, ToSchema)]
 struct Page {
-    sandboxes: Vec<Sandbox>,
+    #[schema(value_type = Vec<Sandbox>)]
+    sandboxes: Vec<Box<RawValue>>,
     next: Option<i64>,
+    #[serde(skip_serializing_if = "Unanswered::is_empty")]
+    unanswered: Unanswered,
 }
 
 /// Lists the tenant's sandboxes, newest first. An operator sees every tenant's.
@@ -242,7 +252,8 @@ async fn list_sandboxes(
     caller: Caller,
     Query(listing): Query<Listing>,
     RawQuery(query): RawQuery,
-) -> Result<Json<Page>> {
+    spread: Spread,
+) -> Result<Response> {
     let query = query.unwrap_or_default();
     let pairs =
         url::form_urlencoded::parse(query.as_bytes()).filter(|(name, _)| name == "metadata");
@@ -251,9 +262,15 @@ async fn list_sandboxes(
     let metadata = pairs.collect::<Option<_>>().ok_or_else(malformed)?;
     let paused = listing.state.map(|it| it == State::Paused);
     let filter = Filter { paused, metadata, before: listing.after };
-    let (found, more) = manager.list(&caller, &filter, page_size(listing.limit));
-    let next = found.last().filter(|_| more).map(|it| it.number);
-    Ok(Json(Page { sandboxes: found.iter().map(|it| Sandbox::of(it)).collect(), next }))
+    let limit = page_size(listing.limit);
+    let (own, _) = manager.list(&caller, &filter, limit + 1);
+    let own = own.iter().map(|it| Row::of(it, &Sandbox::of(it))).collect::<Result<_>>()?;
+    let show = |mut rows: Vec<Row>, unanswered| {
+        rows.sort_by_key(|it| -it.number);
+        let next = page_of(&mut rows, limit, |it| it.number);
+        Json(Page { sandboxes: rows.into_iter().map(|it| it.shown).collect(), next, unanswered })
+    };
+    Ok(spread.answer(own, show).await)
 }
 
 fn page_size(asked: Option<u32>) -> usize {

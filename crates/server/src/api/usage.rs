@@ -5,12 +5,14 @@ use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
-use crate::error::Result;
+use crate::error::{Kind, Result};
+use crate::fleet::{Spread, Unanswered, page_of};
 use crate::http::{Json, Query, Shared};
 use crate::manager::{Access, Caller, Grouping, Usage, UsageRow};
 
@@ -46,6 +48,55 @@ struct Asked {
 struct Rows {
     rows: Vec<UsageRow>,
     next: Option<i64>,
+    #[serde(skip_serializing_if = "Unanswered::is_empty")]
+    unanswered: Unanswered,
+}
+
+/// One question about usage, to be answered a page at a time.
+#[derive(Clone)]
+struct Pages {
+    manager: Shared,
+    caller: Caller,
+    spread: Spread,
+    by: Grouping,
+    sandbox: Option<String>,
+}
+
+impl Pages {
+    /// A tenant's row is a sum over pods, so each pod gives all of those.
+    async fn own(&self, after: i64) -> Result<Vec<UsageRow>> {
+        let whole = self.by == Grouping::Tenant && self.manager.fleet.is_some();
+        let span = if whole { (0, u32::MAX) } else { (after, PAGE + 1) };
+        self.manager.usage(&self.caller, self.by, self.sandbox.clone(), span).await
+    }
+
+    async fn page(&self, after: i64) -> Result<Rows> {
+        let encoded = self.sandbox.as_ref().map(|id| utf8_percent_encode(id, NON_ALPHANUMERIC));
+        let sandbox = encoded.map(|id| format!("&sandbox={id}")).unwrap_or_default();
+        let by = format!("{:?}", self.by).to_lowercase();
+        let url = format!("/v1/usage?by={by}&after={after}{sandbox}");
+        let url = url.parse().or_else(|_| Kind::BadRequest.fail("the sandbox's id is too long"))?;
+        let mut rows = self.own(after).await?;
+        let unanswered = self.spread.at(url).extend(&mut rows).await;
+        if self.by != Grouping::Call {
+            add_up(&mut rows);
+        }
+        rows.retain(|it| it.number > after);
+        rows.sort_by_key(|it| it.number);
+        Ok(Rows { next: page_of(&mut rows, PAGE as usize, |it| it.number), rows, unanswered })
+    }
+}
+
+/// Makes one row of those that several pods have for the same tenant or sandbox.
+fn add_up(rows: &mut Vec<UsageRow>) {
+    rows.sort_by(|a, b| (&a.tenant, &a.sandbox, a.number).cmp(&(&b.tenant, &b.sandbox, b.number)));
+    rows.dedup_by(|later, first| {
+        let same = (&later.tenant, &later.sandbox) == (&first.tenant, &first.sandbox);
+        if same {
+            first.usage += later.usage;
+        }
+        same
+    });
 }
 
 /// What the tenant has used. An operator sees every tenant's.
@@ -54,30 +105,31 @@ struct Rows {
 async fn list_usage(
     State(manager): State<Shared>,
     caller: Caller,
+    spread: Spread,
     Query(Asked { by, sandbox, format, after }): Query<Asked>,
 ) -> Result<Response> {
-    let page = move |after| {
-        let (manager, caller, sandbox) = (manager.clone(), caller.clone(), sandbox.clone());
-        async move {
-            let rows =
-                manager.usage(&caller, by.unwrap_or_default(), sandbox, (after, PAGE)).await?;
-            Result::<_>::Ok(Rows { next: rows.get(PAGE as usize - 1).map(|it| it.number), rows })
-        }
-    };
-    let after = after.unwrap_or(0);
-    if format != Some(Format::Csv) {
-        return Ok(Json(page(after).await?).into_response());
+    let pages = Pages { manager, caller, spread, by: by.unwrap_or_default(), sandbox };
+    if pages.spread.is_part {
+        return Ok(Json(pages.own(after.unwrap_or(0)).await?).into_response());
     }
-    let pages = stream::try_unfold(Some(after), move |after| {
-        let page = after.map(&page);
-        async move {
-            let Some(page) = page else { return Result::<_>::Ok(None) };
-            let Rows { rows, next } = page.await?;
-            Ok(Some((rows.iter().map(csv_line).collect::<String>(), next)))
+    let first = pages.page(after.unwrap_or(0)).await?;
+    let unanswered = first.unanswered.clone();
+    if format != Some(Format::Csv) {
+        return Ok((unanswered, Json(first)).into_response());
+    }
+    let lines = |page: &Rows| page.rows.iter().map(csv_line).collect::<String>();
+    let start = stream::iter([Ok(TITLES.to_owned() + &lines(&first))]);
+    let rest = stream::try_unfold((pages, first), move |(pages, last)| async move {
+        let Some(after) = last.next else { return Ok(None) };
+        let page = pages.page(after).await?;
+        // The header has gone out, so only breaking off can say that rows are missing.
+        if page.unanswered.0.iter().any(|pod| !last.unanswered.0.contains(pod)) {
+            return Kind::PodUnavailable.fail("a pod has stopped answering");
         }
+        Ok(Some((lines(&page), (pages, page))))
     });
-    let body = Body::from_stream(stream::iter([Ok(TITLES.to_owned())]).chain(pages));
-    Ok(([(header::CONTENT_TYPE, "text/csv")], body).into_response())
+    let body = Body::from_stream(start.chain(rest));
+    Ok((unanswered, [(header::CONTENT_TYPE, "text/csv")], body).into_response())
 }
 
 /// Every text here is a checked name or our own word, so none needs quotes or starts a formula.
@@ -93,8 +145,9 @@ fn csv_line(row: &UsageRow) -> String {
 
 /// What one sandbox has used.
 #[utoipa::path(get, path = "/v1/sandboxes/{id}/usage", responses((status = 200, body = Usage)))]
-async fn get_usage(access: Access) -> Result<Json<Usage>> {
-    let id = Some(access.id().to_owned());
-    let rows = access.manager.usage(&access.caller, Grouping::Sandbox, id, (0, 1)).await?;
-    Ok(Json(rows.first().map(|row| row.usage).unwrap_or_default()))
+async fn get_usage(access: Access, spread: Spread) -> Result<(Unanswered, Json<Usage>)> {
+    let (manager, sandbox) = (access.manager.clone(), Some(access.id().to_owned()));
+    let pages = Pages { manager, caller: access.caller, spread, by: Grouping::Sandbox, sandbox };
+    let Rows { rows, unanswered, .. } = pages.page(0).await?;
+    Ok((unanswered, Json(rows.first().map(|row| row.usage).unwrap_or_default())))
 }

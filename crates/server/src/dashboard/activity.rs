@@ -1,9 +1,11 @@
 //! What the audit logs tell of present sandboxes: who started whom, and what was refused.
 
+use std::collections::BTreeMap;
 use std::iter;
 
 use axum::Extension;
 use axum::extract::State;
+use axum::response::{IntoResponse, Response};
 use bulkhead_plan::event::Reason;
 use bulkhead_plan::host::{HostPattern, HostRule};
 use bulkhead_plan::report::Denied;
@@ -15,6 +17,7 @@ use utoipa_axum::routes;
 use super::digest::{Digest, Digests, Survey};
 use crate::api::Routes;
 use crate::error::{Error, Result};
+use crate::fleet::{Row, Spread, Unanswered};
 use crate::http::{Json, Query, Shared};
 use crate::manager::{Caller, Filter, blocking};
 
@@ -33,30 +36,41 @@ struct Scope {
     sandbox: Option<String>,
 }
 
-/// Looks at each sandbox that is asked about, newest first, with the sub-agents beneath it.
-async fn survey<T: Send + 'static>(
-    (manager, caller, digests): (Shared, Caller, Digests),
-    scope: Scope,
-    look: fn(&mut Survey, Family) -> Vec<T>,
-) -> Result<Vec<T>> {
+/// Looks at each sandbox that is asked about, newest first, with the sub-agents beneath it. The
+/// answer has what `look` finds under `field`.
+async fn survey<T: Serialize>(
+    (manager, caller, digests, spread): (Shared, Caller, Digests, Spread),
+    (scope, field): (Scope, &str),
+    look: impl Fn(&mut Survey, Family) -> Vec<T> + Send + 'static,
+) -> Result<Response> {
     let sandboxes = match &scope.sandbox {
         Some(id) => vec![manager.access(&caller, id)?.sandbox],
         None => manager.list(&caller, &Filter::default(), usize::MAX).0,
     };
-    blocking(move || {
+    let own = blocking(move || {
         let survey = digests.survey(&manager.home.audit());
         let mut survey = survey.map_err(|cause| Error::of_host("list the audit logs", cause))?;
         let mut room = MAX_ITEMS;
         let found = sandboxes.iter().flat_map(|it| {
             let agents = children(&mut survey, it.id(), &mut room);
-            look(&mut survey, Family { sandbox: it.id().into(), agents })
+            let found = look(&mut survey, Family { sandbox: it.id().into(), agents });
+            found.into_iter().map(|shown| Row::of(it, &shown))
         });
-        Ok(found.take(MAX_ITEMS).collect())
+        found.take(MAX_ITEMS).collect()
+    });
+    let show = |mut rows: Vec<Row>, _| {
+        rows.sort_by_key(|it| -it.number);
+        let shown: Vec<_> = rows.into_iter().take(MAX_ITEMS).map(|it| it.shown).collect();
+        Json(BTreeMap::from([(field, shown)]))
+    };
+    Ok(match scope.sandbox {
+        Some(_) => show(own.await?, Unanswered::default()).into_response(),
+        None => spread.answer(own.await?, show).await,
     })
-    .await
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it only has a schema")]
 struct Families {
     sandboxes: Vec<Family>,
 }
@@ -119,13 +133,15 @@ async fn list_agents(
     State(manager): State<Shared>,
     caller: Caller,
     Extension(digests): Extension<Digests>,
+    spread: Spread,
     Query(scope): Query<Scope>,
-) -> Result<Json<Families>> {
+) -> Result<Response> {
     let look = |_: &mut Survey, it: Family| if it.agents.is_empty() { vec![] } else { vec![it] };
-    Ok(Json(Families { sandboxes: survey((manager, caller, digests), scope, look).await? }))
+    survey((manager, caller, digests, spread), (scope, "sandboxes"), look).await
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it only has a schema")]
 struct Denials {
     denials: Vec<Denial>,
 }
@@ -184,16 +200,17 @@ async fn list_denials(
     State(manager): State<Shared>,
     caller: Caller,
     Extension(digests): Extension<Digests>,
+    spread: Spread,
     Query(scope): Query<Scope>,
-) -> Result<Json<Denials>> {
+) -> Result<Response> {
     let look = |survey: &mut Survey, Family { sandbox, agents }| {
         let all = iter::once(None).chain(names(&agents).into_iter().map(Some));
         let of = |agent: Option<&str>| {
             survey.look(agent.unwrap_or(&sandbox), |it| denials_of(it, &sandbox, agent))
         };
-        all.flat_map(of).collect()
+        all.flat_map(of).collect::<Vec<_>>()
     };
-    Ok(Json(Denials { denials: survey((manager, caller, digests), scope, look).await? }))
+    survey((manager, caller, digests, spread), (scope, "denials"), look).await
 }
 
 #[cfg(test)]

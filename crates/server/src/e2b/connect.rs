@@ -52,9 +52,11 @@ impl From<Error> for Fault {
             Kind::RateLimited | Kind::Quota => {
                 (StatusCode::TOO_MANY_REQUESTS, "resource_exhausted")
             }
-            Kind::NoSandbox | Kind::Paused | Kind::BadGateway | Kind::Unavailable => {
-                (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
-            }
+            Kind::NoSandbox
+            | Kind::Paused
+            | Kind::BadGateway
+            | Kind::Unavailable
+            | Kind::PodUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
             Kind::Internal => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
         };
         Self::new(status, code, super::reworded(&error))
@@ -62,12 +64,14 @@ impl From<Error> for Fault {
 }
 
 /// The error of a call, which streams or does not.
-pub fn refuse(request: &HeaderMap, error: Error) -> Response {
+pub fn form(request: &HeaderMap) -> fn(&Error) -> Response {
     if request.get(header::CONTENT_TYPE).is_some_and(|it| it == STREAM) {
-        return once(Err(error));
+        return |error| once(Err(error.clone()));
     }
-    let Fault(status, body) = error.clone().into();
-    error.respond((status, axum::Json(body)))
+    |error| {
+        let Fault(status, body) = error.clone().into();
+        error.respond((status, axum::Json(body)))
+    }
 }
 
 /// The messages that a client streams.

@@ -1,29 +1,21 @@
 //! Who calls, and what they have sent.
 
-use std::task::{Context, Poll};
-use std::time::Duration;
-
-use axum::body::{Body, BodyDataStream, HttpBody};
+use axum::body::Body;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
-use tokio::runtime::Handle;
-use tokio::time::timeout;
 
 use super::{Named, USER};
 use crate::error::{Error, Kind, Result, quoted};
-use crate::http::{Json, Origin, Shared};
+use crate::http::{Json, Origin, Shared, relay};
 use crate::manager::{Access, HOME, Manager, Pass};
 
 pub const ACCESS_TOKEN: &str = "x-access-token";
 pub const TRAFFIC_TOKEN: &str = "e2b-traffic-access-token";
 const SANDBOX_ID: &str = "e2b-sandbox-id";
-const LINGER: Duration = Duration::from_secs(10);
 
 pub fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
@@ -32,6 +24,12 @@ pub fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 /// The sandbox that a request names, by its host or a header. Not every SDK names one.
 pub fn named(parts: &Parts) -> Option<&str> {
     parts.extensions.get::<Named>().map(|it| &*it.0).or_else(|| text(&parts.headers, SANDBOX_ID))
+}
+
+/// The sandbox that a request says it is for. An access token starts with that one's id.
+pub fn sandbox_of(headers: &HeaderMap) -> Option<&str> {
+    let passes = [ACCESS_TOKEN, TRAFFIC_TOKEN].into_iter().filter_map(|it| text(headers, it));
+    text(headers, SANDBOX_ID).or_else(|| passes.filter_map(|it| it.split('.').next()).next())
 }
 
 /// What the sandbox's access token opens.
@@ -76,32 +74,6 @@ pub async fn json<T: DeserializeOwned>(body: Body) -> Result<T> {
     Json::from_request(Request::new(body), &()).await.map(|it| it.0)
 }
 
-/// Has the rest of a refused request read and dropped. Closing on it would reset the connection,
-/// and the SDKs would report that in place of the refusal.
-pub async fn linger(request: Request) -> Request {
-    request.map(|body| {
-        let mut rest = Rest(body.into_data_stream());
-        Body::from_stream(stream::poll_fn(move |cx| rest.poll(cx)))
-    })
-}
-
-struct Rest(BodyDataStream);
-
-impl Rest {
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, axum::Error>>> {
-        self.0.poll_next_unpin(cx)
-    }
-}
-
-impl Drop for Rest {
-    fn drop(&mut self) {
-        let rest = std::mem::replace(&mut self.0, Body::empty().into_data_stream());
-        if let (false, Ok(runtime)) = (rest.is_end_stream(), Handle::try_current()) {
-            runtime.spawn(timeout(LINGER, rest.try_for_each(async |_| Ok(()))));
-        }
-    }
-}
-
 /// What follows `PORT-ID.` in a sandbox's host names. Without one, the SDKs would use E2B's own.
 pub struct Domain(pub String);
 
@@ -109,7 +81,7 @@ impl FromRequestParts<Shared> for Domain {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, manager: &Shared) -> Result<Self> {
-        let host = parts.uri.authority().map(|it| it.as_str()).or(text(&parts.headers, "host"));
+        let host = relay::host(&parts.uri, &parts.headers);
         let dialled = host.and_then(|it| it.strip_prefix("api."));
         let own = parts.extensions.get::<Origin>().map_or("localhost", |it| &it.domain);
         Ok(Self(dialled.filter(|_| manager.settings.domain.is_none()).unwrap_or(own).into()))

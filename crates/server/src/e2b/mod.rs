@@ -30,14 +30,16 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{any, delete, get, post, put};
 use axum::{Extension, Router};
 use bulkhead_plan::Tool;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use self::filesystem::Watchers;
+pub use self::input::sandbox_of;
+pub use self::signature::is_signed_here;
 use crate::error::{Error, Kind, Result, quoted};
-use crate::http::{Json, Path, Shared};
+use crate::http::{Json, Path, Shared, linger, ports};
 use crate::manager::Access;
 
 const USER: &str = "user";
@@ -84,17 +86,36 @@ pub fn routes() -> Router<Shared> {
     let inside = inside.route_layer(map_response(async |it| restate(it, from_inside)));
     (api.layer(Extension(Arc::<create::Recent>::default())))
         .merge(inside.layer(Extension(Arc::<Watchers>::default())))
-        .route_layer(map_request(input::linger))
+        .route_layer(map_request(linger))
 }
 
 /// The sandbox whose host name a request has.
 #[derive(Clone)]
 struct Named(String);
 
+/// Whether `route` is one of E2B's two servers in a sandbox.
+pub fn is_inside(route: &str) -> bool {
+    INSIDE.iter().any(|start| route.starts_with(start))
+}
+
+/// What puts an error into the form that a request's sender expects, if that is E2B's.
+pub fn form_of(request: &Request) -> Option<fn(&Error) -> Response> {
+    let route = request.extensions().get::<MatchedPath>()?.as_str();
+    match ports::target(request) {
+        Some((_, port)) if !PORTS.contains(&port) || !is_inside(route) => None,
+        None if route == "/health" => sandbox_of(request.headers()).and(Some(from_inside)),
+        _ if route.ends_with("/{method}") => Some(connect::form(request.headers())),
+        _ if is_inside(route) => Some(from_inside),
+        _ if route.starts_with("/v1/") || route.starts_with("/dashboard/") => None,
+        _ if matches!(route, "/" | "/mcp" | "/metrics" | "/ready") => None,
+        _ => Some(from_api),
+    }
+}
+
 /// Whether a request to a port of the sandbox `id` is one for our routes.
 pub fn takes(request: &mut Request, id: &str, port: u16) -> bool {
     let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
-    let takes = PORTS.contains(&port) && INSIDE.iter().any(|start| route.starts_with(start));
+    let takes = PORTS.contains(&port) && is_inside(route);
     if takes {
         request.extensions_mut().insert(Named(id.into()));
     }
@@ -132,7 +153,7 @@ async fn process_call(
             _ => Ok(Json(commands::unary(access, &method, body).await?).into_response()),
         }
     };
-    call.await.unwrap_or_else(|error| connect::refuse(&parts.headers, error))
+    call.await.unwrap_or_else(|error| connect::form(&parts.headers)(&error))
 }
 
 async fn filesystem_call(
@@ -151,7 +172,7 @@ async fn filesystem_call(
             }
         }
     };
-    call.await.unwrap_or_else(|error| connect::refuse(&parts.headers, error))
+    call.await.unwrap_or_else(|error| connect::form(&parts.headers)(&error))
 }
 
 fn no_call(method: &str) -> Error {
@@ -253,7 +274,10 @@ impl Page {
     /// The first of `found`. `show` gives each with the token for those after it.
     fn of<T>(&self, found: &[T], show: impl Fn(&T) -> (i64, Value)) -> Response {
         let (tokens, shown): (Vec<_>, Vec<_>) = found.iter().take(self.limit()).map(show).unzip();
-        let next = tokens.last().filter(|_| found.len() > shown.len());
+        Self::answer(tokens.last().copied().filter(|_| found.len() > shown.len()), shown)
+    }
+
+    fn answer(next: Option<i64>, shown: Vec<impl Serialize>) -> Response {
         (next.map(|token| [("x-next-token", token.to_string())]), Json(shown)).into_response()
     }
 }

@@ -1,6 +1,5 @@
 //! The API's calls about sandboxes that exist.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::State;
@@ -17,8 +16,9 @@ use super::network::Network;
 use super::{Page, api_status, check_alive, lifetime, problem};
 use crate::db::after;
 use crate::error::{Kind, Result, quoted};
+use crate::fleet::{Row, Spread, page_of};
 use crate::http::{Json, Query, Shared};
-use crate::manager::{Access, Caller, Filter, Sandbox};
+use crate::manager::{Access, Caller, Filter};
 
 const MAX_FORKS: u32 = 20;
 
@@ -79,6 +79,7 @@ pub async fn list(
     State(manager): State<Shared>,
     caller: Caller,
     domain: Domain,
+    spread: Spread,
     Query(search): Query<Search>,
     Query(page): Query<Page>,
 ) -> Result<Response> {
@@ -98,7 +99,13 @@ pub async fn list(
         found.retain(|it| page.next_token.is_none_or(|last| it.number > last));
         found.reverse();
     }
-    Ok(page.of(&found, |it: &Arc<Sandbox>| (it.number, described(it, &domain))))
+    let own = found.iter().take(page.limit() + 1).map(|it| Row::of(it, &described(it, &domain)));
+    let show = |mut rows: Vec<Row>, _| {
+        rows.sort_by_key(|it| if rising { it.number } else { -it.number });
+        let next = page_of(&mut rows, page.limit(), |it| it.number);
+        Page::answer(next, rows.into_iter().map(|it| it.shown).collect())
+    };
+    Ok(spread.answer(own.collect::<Result<_>>()?, show).await)
 }
 
 pub async fn info(access: Access, domain: Domain) -> Result<Json<Value>> {

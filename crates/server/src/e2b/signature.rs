@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::extract::Query;
 use axum::http::request::Parts;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
@@ -24,6 +25,15 @@ pub struct Target {
     username: String,
     signature: Option<String>,
     signature_expiration: Option<i64>,
+}
+
+/// Whether the `query` of a request for `/files` is signed for one of this server's sandboxes.
+pub async fn is_signed_here(manager: &Arc<Manager>, method: &str, query: &str) -> bool {
+    let url = format!("/?{query}").parse().unwrap_or_default();
+    let Ok(Query(target)) = Query::<Target>::try_from_uri(&url) else { return false };
+    let operation = if method == "POST" { "write" } else { "read" };
+    let signature = target.signature.as_deref().unwrap_or_default();
+    target.signer(manager, None, operation, signature).await.is_ok()
 }
 
 impl Target {

@@ -38,21 +38,25 @@ fn bad(what: &str, cause: &str) -> Error {
     Kind::BadRequest.because(format!("{what}: {}", Printable(&cause)))
 }
 
+/// A body that is to be JSON, within its limits.
+pub async fn whole_body(body: Body) -> Result<Bytes> {
+    let too_large = || Kind::TooLarge.because("a JSON body may have 8 MiB");
+    if body.size_hint().lower() > MAX_JSON_BYTES as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(JSON_PATIENCE, Limited::new(body, MAX_JSON_BYTES).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(cause)) if cause.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(cause)) => Err(bad("the body is incomplete", &cause.to_string())),
+        Err(_) => Kind::TooSlow.fail("the body took more than a minute"),
+    }
+}
+
 impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let too_large = || Kind::TooLarge.because("a JSON body may have 8 MiB");
-        if request.body().size_hint().lower() > MAX_JSON_BYTES as u64 {
-            return Err(too_large());
-        }
-        let whole = Limited::new(request.into_body(), MAX_JSON_BYTES).collect();
-        let bytes = match tokio::time::timeout(JSON_PATIENCE, whole).await {
-            Ok(Ok(body)) => body.to_bytes(),
-            Ok(Err(cause)) if cause.is::<LengthLimitError>() => return Err(too_large()),
-            Ok(Err(cause)) => return Err(bad("the body is incomplete", &cause.to_string())),
-            Err(_) => return Kind::TooSlow.fail("the body took more than a minute"),
-        };
+        let bytes = whole_body(request.into_body()).await?;
         let text = match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii() {
             [] => b"{}",
             // A struct would take an array too, by the order of its fields.

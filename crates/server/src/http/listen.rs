@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Extension;
+use futures_util::future::{join_all, select_all};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
@@ -24,6 +25,8 @@ use tower::ServiceExt;
 
 use super::Shared;
 use crate::error::{Error, Kind, Result};
+use crate::fleet::Fleet;
+use crate::fleet::route::for_peers;
 use crate::manager::Manager;
 use crate::{Settings, Tls};
 
@@ -49,9 +52,11 @@ pub struct Origin {
 pub struct Server {
     manager: Shared,
     listener: TcpListener,
+    /// For the other pods of its fleet.
+    peers: Option<TcpListener>,
     address: SocketAddr,
     tls: Option<Arc<rustls::ServerConfig>>,
-    signals: [Signal; 3],
+    signals: Vec<Signal>,
     runtime: Runtime,
 }
 
@@ -65,26 +70,22 @@ impl Server {
             Rlimit { current: own.current.map(|it| it.max(wanted)), ..own },
         );
         let (tls, wanted) = (settings.tls.as_ref().map(configure).transpose()?, settings.listen);
-        let manager = Manager::open(settings)?;
-        let listen = || {
-            let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-            let _entered = runtime.enter();
-            let socket = if wanted.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(true).and_then(|()| socket.bind(wanted))?;
-            let listener = socket.listen(4096)?;
-            let [term, int, hup] =
-                [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
-            // `nohup` has said that a hang-up means nothing.
-            let hup = if bulkhead_sys::signal::is_ignored(rustix::process::Signal::HUP) {
-                term
-            } else {
-                hup
-            };
-            let (address, signals) =
-                (listener.local_addr()?, [signal(term)?, signal(int)?, signal(hup)?]);
-            io::Result::Ok(Self { manager, listener, address, tls, signals, runtime })
-        };
-        listen().map_err(|cause| Error::of_host(&format!("listen on {wanted}"), cause))
+        settings.check()?;
+        let failed = |cause| Error::of_host("start", cause);
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
+        let runtime = runtime.map_err(failed)?;
+        let handle = runtime.handle().clone();
+        let _entered = handle.enter();
+        let (mut peers, mut fleet) = (None, None);
+        if let Some(settings) = &settings.fleet {
+            let (listener, address) = listen(settings.peer_listen)?;
+            peers = Some(listener);
+            fleet = Some(runtime.block_on(Fleet::open(settings, address))?);
+        }
+        let manager = Manager::open(settings, fleet)?;
+        let (listener, address) = listen(wanted)?;
+        let signals = stop_signals().map_err(failed)?;
+        Ok(Self { manager, listener, peers, address, tls, signals, runtime })
     }
 
     /// Where it listens, such as `http://127.0.0.1:8080`.
@@ -110,14 +111,7 @@ impl Server {
     /// Serves until it is asked to stop. Sandboxes and their commands go on without it.
     pub fn run(self) {
         let routes = super::router(&self.manager).layer(Extension(self.origin()));
-        let Self {
-            manager,
-            listener,
-            address,
-            tls,
-            signals: [mut term, mut int, mut hup],
-            runtime,
-        } = self;
+        let Self { manager, listener, peers, address, tls, mut signals, runtime } = self;
         if manager.settings.ephemeral {
             let stopping = manager.stopping.clone();
             std::thread::spawn(move || {
@@ -126,23 +120,61 @@ impl Server {
             });
         }
         manager.log.write("started", json!({"address": address, "tls": tls.is_some()}));
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        // Clients cannot use up the other pods' connections.
+        let places = [(); 2].map(|()| Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        let in_fleet = async {
+            let Some((fleet, listener)) = manager.fleet.as_ref().zip(peers) else { return };
+            let tls = Some(fleet.enter(&manager).await.into());
+            let routes = for_peers(&manager, routes.clone());
+            tokio::join!(accept(listener, tls, routes, &manager, &places[1]), fleet.stay(&manager));
+        };
+        let alone = accept(listener, tls.map(Into::into), routes.clone(), &manager, &places[0]);
         runtime.block_on(async {
             tokio::spawn(manager.clone().sweep());
-            tokio::select! {
-                () = accept(listener, tls.map(Into::into), routes, &manager, &places) => {}
-                () = manager.stopping.cancelled() => {}
-                _ = term.recv() => {}
-                _ = int.recv() => {}
-                _ = hup.recv() => {}
-            }
+            let nothing_is_left = tokio::select! {
+                _ = async { tokio::join!(alone, in_fleet) } => false,
+                () = manager.stopping.cancelled() => false,
+                nothing_is_left = until_told_to_stop(&manager, &mut signals) => nothing_is_left,
+            };
             manager.stopping.cancel();
             let grace = if manager.settings.ephemeral { Duration::ZERO } else { GRACE };
-            _ = timeout(grace, places.acquire_many(MAX_CONNECTIONS as u32)).await;
+            let ended = places.iter().map(|it| it.acquire_many(MAX_CONNECTIONS as u32));
+            _ = timeout(grace, join_all(ended)).await;
+            if let Some(fleet) = &manager.fleet {
+                fleet.leave(&manager, nothing_is_left).await;
+            }
         });
         // A sandbox that is half made gets its row, or is taken out again.
         runtime.shutdown_timeout(GRACE);
         manager.close();
+    }
+}
+
+fn listen(wanted: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
+    let listen = || {
+        let socket = if wanted.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true).and_then(|()| socket.bind(wanted))?;
+        let address = socket.local_addr()?;
+        io::Result::Ok((socket.listen(4096)?, address))
+    };
+    listen().map_err(|cause| Error::of_host(&format!("listen on {wanted}"), cause))
+}
+
+fn stop_signals() -> io::Result<Vec<Signal>> {
+    // `nohup` has said that a hang-up means nothing.
+    let is_ignored = bulkhead_sys::signal::is_ignored(rustix::process::Signal::HUP);
+    let hup = (!is_ignored).then(SignalKind::hangup);
+    [SignalKind::terminate(), SignalKind::interrupt()].into_iter().chain(hup).map(signal).collect()
+}
+
+/// A pod drains first, until it is told again. Says whether nothing of the fleet's is left on it.
+async fn until_told_to_stop(manager: &Shared, signals: &mut [Signal]) -> bool {
+    let mut told = async || _ = select_all(signals.iter_mut().map(|it| Box::pin(it.recv()))).await;
+    told().await;
+    let Some(fleet) = &manager.fleet else { return false };
+    tokio::select! {
+        nothing_is_left = fleet.drain(manager) => nothing_is_left,
+        () = told() => false,
     }
 }
 

@@ -5,6 +5,7 @@ mod listen;
 mod metrics;
 mod observe;
 pub mod ports;
+pub mod relay;
 mod unread;
 
 use std::sync::Arc;
@@ -17,12 +18,12 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use serde_json::json;
 
-pub use self::extract::{Json, Path, Query, body_chunks};
+pub use self::extract::{Json, Path, Query, body_chunks, whole_body};
 pub use self::listen::{Origin, Server};
-use crate::api;
-use crate::e2b;
+pub use self::unread::linger;
 use crate::error::{Error, Kind};
 use crate::manager::Manager;
+use crate::{api, e2b, fleet};
 
 /// What every handler can take as its `State`.
 pub type Shared = Arc<Manager>;
@@ -31,6 +32,7 @@ fn router(manager: &Shared) -> Router {
     let watcher = Arc::new(observe::Watcher::new(manager.clone()));
     let own = Router::new()
         .route("/health", get(health).layer(from_fn_with_state(manager.clone(), e2b::health)))
+        .route("/ready", get(ready))
         .route("/metrics", get(metrics::show).with_state(watcher.clone()))
         .merge(api::routes(manager))
         .merge(crate::dashboard::pages())
@@ -40,6 +42,7 @@ fn router(manager: &Shared) -> Router {
         .with_state(manager.clone());
     // A sandbox's own name reaches none of the routes above, but for E2B's that are inside one.
     own.layer(from_fn_with_state(ports::Proxy::new(manager.clone()), ports::by_host))
+        .layer(from_fn_with_state(manager.clone(), fleet::route::route))
         .layer(from_fn_with_state(watcher, observe::observe))
         .layer(from_fn(unread::close_if_unread))
 }
@@ -49,6 +52,12 @@ async fn health(State(manager): State<Shared>) -> Response {
         true => Kind::Unavailable.because("the server is stopping").into_response(),
         false => axum::Json(json!({"status": "ok"})).into_response(),
     }
+}
+
+/// Whether new sandboxes may come to this server, and if not, why.
+async fn ready(State(manager): State<Shared>) -> Result<Response, Error> {
+    manager.fleet.as_ref().map_or(Ok(()), |it| it.check_ready())?;
+    Ok(health(State(manager)).await)
 }
 
 impl Error {

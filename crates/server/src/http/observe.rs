@@ -3,19 +3,19 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use axum::body::Body;
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::{Extensions, HeaderValue, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
 use hyper::body::Body as _;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::Shared;
 use super::metrics::Metrics;
+use super::relay::cut_at;
 use crate::error::Kind;
+use crate::fleet::route::Forwarded;
 use crate::manager::Caller;
 
 /// Calls that have not begun their answer.
@@ -78,8 +78,10 @@ pub async fn observe(
     }
 
     let (status, took) = (response.status().as_u16(), start.elapsed());
+    // The pod that answers it counts it under its route.
+    let route = response.extensions().get().map_or(route, |Forwarded| "forwarded".into());
     watcher.metrics.count(&route, status, took);
-    if route != "/health" {
+    if !matches!(&*route, "/health" | "/ready") {
         let token = seen.caller().map(Caller::token);
         let line = json!({
             "method": method.as_str().chars().take(16).collect::<String>(),
@@ -92,17 +94,14 @@ pub async fn observe(
         watcher.manager.log.write("call", line);
     }
     match seen.caller().filter(|_| response.body().size_hint().exact().is_none()) {
-        Some(caller) => response.map(|body| until_revoked(body, caller.clone())),
+        Some(caller) => {
+            let caller = caller.clone();
+            let end = async move {
+                caller.revoked().cancelled().await;
+                "the token has stopped working"
+            };
+            response.map(|body| cut_at(body, end))
+        }
         None => response,
     }
-}
-
-fn until_revoked(body: Body, caller: Caller) -> Body {
-    let frames = http_body_util::BodyStream::new(body);
-    let frames = frames.take_until(caller.revoked().clone().cancelled_owned());
-    // An error, so that the client does not take the cut for the end.
-    let cut = stream::once(async move { caller.revoked().is_cancelled() })
-        .filter(|revoked| std::future::ready(*revoked))
-        .map(|_| Err(axum::Error::new("the token has stopped working")));
-    Body::new(http_body_util::StreamBody::new(frames.chain(cut)))
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, Version, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use bulkhead_plan::Tool;
@@ -15,20 +15,17 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio_util::sync::CancellationToken;
 
-use super::{Origin, Shared};
+use super::{Origin, Shared, relay};
 use crate::error::{Error, Kind, Result};
 use crate::manager::{Pass, Sandbox, lock};
 
 /// The query parameter, and the cookie, that carry a pass.
 pub const PASS: &str = "bulkhead_token";
 const PASS_HEADERS: [&str; 2] = ["x-bulkhead-token", "e2b-traffic-access-token"];
-const ID_LENGTH: usize = 24;
 /// Less than the five seconds after which Node's servers close an idle connection.
 const KEPT_OPEN: Duration = Duration::from_secs(3);
 /// For the start of an answer.
 const PATIENCE: Duration = Duration::from_secs(300);
-const HOP_BY_HOP: [&str; 6] =
-    ["connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "upgrade"];
 
 type Idle = HashMap<(i64, u16), Vec<(SendRequest<Body>, Instant)>>;
 
@@ -39,15 +36,13 @@ pub struct Proxy {
 }
 
 fn host(request: &Request) -> Option<&str> {
-    let written = || request.headers().get(header::HOST)?.to_str().ok();
-    request.uri().authority().map(|it| it.as_str()).or_else(written)
+    relay::host(request.uri(), request.headers())
 }
 
 /// The sandbox and the port that a request's host names, under any domain.
 pub fn target(request: &Request) -> Option<(String, u16)> {
     let (port, id) = host(request)?.split_once('.')?.0.split_once('-')?;
-    let is_id = id.len() == ID_LENGTH && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    let port = port.parse().ok().filter(|_| is_id)?;
+    let port = port.parse().ok().filter(|_| crate::db::is_id(id))?;
     Some((id.to_ascii_lowercase(), port))
 }
 
@@ -101,11 +96,8 @@ impl Proxy {
         mut request: Request,
         revoked: CancellationToken,
     ) -> Result<Response> {
-        let outer = request
-            .headers()
-            .contains_key(header::UPGRADE)
-            .then(|| hyper::upgrade::on(&mut request));
-        for_the_sandbox(&mut request, outer.is_some());
+        let outer = relay::prepare(&mut request);
+        for_the_sandbox(&mut request);
         let failed = |cause: &dyn std::fmt::Display| {
             Kind::BadGateway.because(format!("port {port} of the sandbox gave no answer: {cause}"))
         };
@@ -132,20 +124,13 @@ impl Proxy {
                 },
             }
         };
-        let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        match outer.filter(|_| switches) {
-            Some(outer) => {
-                let inner = hyper::upgrade::on(&mut response);
-                tokio::spawn(revoked.run_until_cancelled_owned(async move {
-                    let (outer, inner) = tokio::try_join!(outer, inner).ok()?;
-                    let (mut outer, mut inner) = (TokioIo::new(outer), TokioIo::new(inner));
-                    tokio::io::copy_bidirectional(&mut outer, &mut inner).await.ok()
-                }));
-            }
-            None if switches => return Err(failed(&"it switched protocols unasked")),
-            None => _ = tokio::spawn(self.clone().keep_open(key, sender)),
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            tokio::spawn(self.clone().keep_open(key, sender));
+        } else if outer.is_none() {
+            return Err(failed(&"it switched protocols unasked"));
         }
-        for_the_client(response.headers_mut(), switches);
+        relay::finish(outer, &mut response, revoked);
+        for_the_client(response.headers_mut());
         Ok(response.map(Body::new))
     }
 
@@ -202,23 +187,17 @@ fn bad_url(cause: impl std::fmt::Display) -> Error {
     Kind::BadRequest.because(format!("a bad URL: {cause}"))
 }
 
-fn for_the_sandbox(request: &mut Request, upgrades: bool) {
-    let host = host(request).and_then(|it| HeaderValue::from_str(it).ok());
+fn for_the_sandbox(request: &mut Request) {
     let scheme = request.extensions().get::<Origin>().map_or("http", |it| it.scheme);
-    *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
-    *request.version_mut() = Version::HTTP_11;
     let headers = request.headers_mut();
-    drop_hop_by_hop(headers, upgrades);
     // An SDK that is pointed at a port may send its key for the server along.
     for name in [HeaderName::from_static("x-api-key"), header::AUTHORIZATION] {
         retain(headers, name, |value| !crate::tokens::holds_key(value));
     }
-    headers.extend(host.map(|host| (header::HOST, host)));
     headers.insert("x-forwarded-proto", HeaderValue::from_static(scheme));
 }
 
-fn for_the_client(headers: &mut HeaderMap, upgrades: bool) {
-    drop_hop_by_hop(headers, upgrades);
+fn for_the_client(headers: &mut HeaderMap) {
     // These would reach beyond this one name, to other sandboxes and the dashboard.
     for name in ["clear-site-data", "alt-svc", "strict-transport-security"] {
         headers.remove(name);
@@ -227,11 +206,6 @@ fn for_the_client(headers: &mut HeaderMap, upgrades: bool) {
         let names = cookie.split(';').map(|it| it.split('=').next().unwrap_or(it).trim());
         !names.skip(1).any(|name| name.eq_ignore_ascii_case("domain"))
     });
-}
-
-fn drop_hop_by_hop(headers: &mut HeaderMap, upgrades: bool) {
-    let stays = |name: &&str| upgrades && matches!(*name, "connection" | "upgrade");
-    HOP_BY_HOP.into_iter().filter(|name| !stays(name)).for_each(|name| _ = headers.remove(name));
 }
 
 fn retain(headers: &mut HeaderMap, name: HeaderName, keep: impl Fn(&str) -> bool) {

@@ -14,7 +14,6 @@ use serde_json::json;
 
 use super::{Caller, Manager, Sandbox, blocking, lock, no_sandbox};
 use crate::error::{Kind, Result};
-use crate::tokens;
 
 /// A caller, and a sandbox that it reaches.
 #[derive(Clone, Debug)]
@@ -55,19 +54,23 @@ impl Manager {
         let signed = pass.rsplit_once('.').filter(|(text, tag)| {
             let tag = HEXLOWER.decode(tag.as_bytes()).unwrap_or_default();
             let mut signed = purposes.iter().map(|purpose| format!("{purpose:?} {text}"));
-            signed.any(|it| hmac::verify(&self.key, it.as_bytes(), &tag).is_ok())
+            signed.any(|it| hmac::verify(self.pass_key(), it.as_bytes(), &tag).is_ok())
         });
         let named = signed.and_then(|(text, _)| text.split_once('.'));
         let Some((id, Ok(token))) = named.map(|(id, token)| (id, token.parse())) else {
             return Kind::Unauthorized.fail("that is not an access token of this server's");
         };
-        self.access(&self.admit(tokens::by_id(&self.db, token)?)?, id)
+        self.access(&self.admit(self.token(token)?)?, id)
+    }
+
+    fn pass_key(&self) -> &hmac::Key {
+        self.fleet.as_ref().and_then(|it| it.pass_key()).unwrap_or(&self.key)
     }
 
     /// The pass of the token with this id.
     pub fn pass(&self, purpose: Pass, sandbox: &str, token: i64) -> String {
         let text = format!("{sandbox}.{token}");
-        let tag = hmac::sign(&self.key, format!("{purpose:?} {text}").as_bytes());
+        let tag = hmac::sign(self.pass_key(), format!("{purpose:?} {text}").as_bytes());
         format!("{text}.{}", HEXLOWER.encode(tag.as_ref()))
     }
 }

@@ -86,7 +86,17 @@ impl Caller {
 impl Manager {
     /// The holder of `key`. This counts as one of its calls.
     pub fn authenticate(&self, key: &str) -> Result<Caller> {
-        self.admit(tokens::by_key(&self.db, key)?)
+        self.admit(match &self.fleet {
+            Some(fleet) => fleet.tokens().by_key(key),
+            None => tokens::by_key(&self.db, key)?,
+        })
+    }
+
+    pub fn token(&self, id: i64) -> Result<Option<Token>> {
+        match &self.fleet {
+            Some(fleet) => Ok(fleet.tokens().by_id(id)),
+            None => tokens::by_id(&self.db, id),
+        }
     }
 
     pub(super) fn admit(&self, token: Option<Token>) -> Result<Caller> {
@@ -116,9 +126,11 @@ impl Manager {
         let in_use = |caller: &&Caller| Arc::strong_count(&caller.0) > 1;
         let callers: Vec<_> = lock(&self.callers).values().filter(in_use).cloned().collect();
         for caller in callers {
-            let now = tokens::by_id(&self.db, caller.token().id);
+            let now = self.token(caller.token().id);
             if now.is_ok_and(|token| token.is_none_or(|it| it.state() != "active")) {
                 caller.revoked().cancel();
+                // A fleet's token works again if its Secret is lost and then restored.
+                lock(&self.callers).remove(&caller.token().id);
             }
         }
     }

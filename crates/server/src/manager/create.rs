@@ -124,6 +124,7 @@ impl Manager {
         let (this, caller) = (self.clone(), caller.clone());
         blocking(move || {
             let made = db::new_id().and_then(|id| {
+                let id = this.fleet.as_ref().map(|it| it.tagged(&id)).unwrap_or(id);
                 (plan.name, record.created_ms) = (Some(id), now_ms());
                 record.expires_ms = record.timeout.map(after);
                 record.reading = Reading::at(record.created_ms);
@@ -149,9 +150,15 @@ impl Manager {
         self.reserve(caller, memory)?;
         let insert = || -> Result<i64> {
             let db = self.db.lock();
-            let mut insert =
-                db.prepare_cached("INSERT INTO sandboxes (id, tenant, record) VALUES (?, ?, ?)")?;
-            Ok(insert.insert(params![plan.name, tenant, serde_json::to_string(&record)?])?)
+            let mut insert = db.prepare_cached(
+                "INSERT INTO sandboxes (number, id, tenant, record) VALUES (?, ?, ?, ?)",
+            )?;
+            Ok(insert.insert(params![
+                self.next_number(),
+                plan.name,
+                tenant,
+                serde_json::to_string(&record)?
+            ])?)
         };
         let (number, kept) =
             insert().and_then(|number| Ok((number, start(&plan)?))).inspect_err(|_| {
@@ -163,29 +170,6 @@ impl Manager {
         self.table().insert(sandbox.clone());
         sandbox.announce("created");
         Ok(sandbox)
-    }
-
-    fn reserve(&self, caller: &Caller, memory: u64) -> Result<()> {
-        let (quotas, mut table) = (caller.token().terms.quotas, self.table());
-        let (count, reserved) =
-            table.tenants.get(caller.tenant()).map_or((0, 0), |it| (it.count, it.memory));
-        if count >= quotas.sandboxes {
-            let most = quotas.sandboxes;
-            return Kind::Quota.fail(format!("this tenant may have {most} sandboxes; remove one"));
-        }
-        if let Some(most) = quotas.memory_bytes
-            && reserved + u128::from(memory) > most.into()
-        {
-            return Kind::Quota.fail(format!(
-                "this tenant's sandboxes may have {} of memory in all; ask for less, or remove one",
-                bulkhead_plan::text::size(most)
-            ));
-        }
-        if table.count >= self.settings.max_sandboxes || self.stopping.is_cancelled() {
-            return Kind::Unavailable.fail("the server has no room for another sandbox");
-        }
-        table.count_in(caller.tenant(), memory);
-        Ok(())
     }
 }
 
@@ -222,7 +206,7 @@ impl Table {
         tenant.memory += u128::from(memory);
     }
 
-    fn count_out(&mut self, tenant: &str, memory: u64) {
+    pub(super) fn count_out(&mut self, tenant: &str, memory: u64) {
         let tenant = self.tenants.entry(tenant.into()).or_default();
         (self.count, tenant.count) = (self.count - 1, tenant.count - 1);
         tenant.memory -= u128::from(memory);

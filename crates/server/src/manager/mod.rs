@@ -12,6 +12,7 @@ mod create;
 mod fd;
 mod files;
 mod processes;
+mod quotas;
 mod sandbox;
 mod snapshots;
 mod state;
@@ -42,6 +43,7 @@ pub use self::usage::{Grouping, Sample, Usage, UsageRow};
 use crate::Settings;
 use crate::db::Db;
 use crate::error::{Error, Kind, Result};
+use crate::fleet::Fleet;
 use crate::log::Log;
 
 #[derive(Debug)]
@@ -49,6 +51,7 @@ pub struct Manager {
     pub settings: Settings,
     pub home: Home,
     pub log: Log,
+    pub fleet: Option<Arc<Fleet>>,
     /// Cancelled when the server begins to stop.
     pub stopping: CancellationToken,
     db: Db,
@@ -58,6 +61,7 @@ pub struct Manager {
     callers: Mutex<HashMap<i64, Caller>>,
     /// Turns to start a sandbox, and places in the queue for those.
     starts: (Semaphore, Semaphore),
+    turns: quotas::Turns,
     stake: Stake,
     watches: watch::Watches,
 }
@@ -123,6 +127,15 @@ impl Manager {
     /// A sandbox, whoever asks. Only an [`Access`] lets anything be done in it.
     pub fn find(&self, id: &str) -> Option<Arc<Sandbox>> {
         self.table().by_id.get(id).cloned()
+    }
+
+    pub fn fleet(&self) -> Result<&Arc<Fleet>> {
+        self.fleet.as_ref().ok_or_else(|| Kind::NotFound.because("this server is in no fleet"))
+    }
+
+    /// The number for a new row, unless the database is to choose it.
+    fn next_number(&self) -> Option<i64> {
+        self.fleet.as_ref().map(|it| it.next_number())
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {

@@ -16,6 +16,7 @@ use super::{Manager, Sandbox};
 use crate::Settings;
 use crate::db::{self, Db};
 use crate::error::{Error, Kind, Result};
+use crate::fleet::Fleet;
 use crate::log::Log;
 use crate::tokens::{self, Terms};
 
@@ -72,8 +73,7 @@ impl Stake {
 }
 
 impl Manager {
-    pub fn open(settings: Settings) -> Result<Arc<Self>> {
-        settings.check()?;
+    pub fn open(settings: Settings, fleet: Option<Arc<Fleet>>) -> Result<Arc<Self>> {
         let homeless = || Kind::Refused.because("there is no home folder; set BULKHEAD_HOME");
         let home = settings.options.home.clone().or_else(Home::find).ok_or_else(homeless)?;
         let stake = match settings.ephemeral {
@@ -96,6 +96,8 @@ impl Manager {
             table: Default::default(),
             watches: Default::default(),
             callers: Default::default(),
+            turns: Default::default(),
+            fleet,
             settings,
             home,
             db,

@@ -4,6 +4,7 @@
 //! of that the call accounts for, so only sandboxes' rows are added up.
 
 use std::collections::VecDeque;
+use std::ops::AddAssign;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -15,7 +16,7 @@ use utoipa::ToSchema;
 
 use super::{Caller, Manager, Sandbox, blocking, lock};
 use crate::db::now_ms;
-use crate::error::{Kind, Result};
+use crate::error::Result;
 
 const GIB: f64 = (1 << 30) as f64;
 /// Between two measurements: for a minute after a call, and then while it has processes.
@@ -26,7 +27,7 @@ const MAX_SAMPLES: usize = 360;
 const MAX_ROWS: i64 = 1_000_000;
 
 /// An amount of use.
-#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Usage {
     /// Time that it was running, and not paused.
     pub wall_seconds: f64,
@@ -43,7 +44,19 @@ pub struct Usage {
     pub cost: Option<f64>,
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.wall_seconds += other.wall_seconds;
+        self.cpu_seconds += other.cpu_seconds;
+        self.gb_seconds += other.gb_seconds;
+        self.gpu_seconds += other.gpu_seconds;
+        self.sent_bytes += other.sent_bytes;
+        self.received_bytes += other.received_bytes;
+        self.cost = self.cost.into_iter().chain(other.cost).reduce(|own, other| own + other);
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct UsageRow {
     /// Rises from row to row. Pass the last as `after`, for the next page.
     pub number: i64,
@@ -262,8 +275,8 @@ impl Manager {
     ) -> Result<()> {
         let db = self.db.lock();
         let mut add = db.prepare_cached(
-            "INSERT INTO usage (tenant, sandbox, call, started_ms, wall, cpu, gb, gpu, sent, received)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)
+            "INSERT INTO usage (tenant, sandbox, call, started_ms, wall, cpu, gb, gpu, sent, received, number)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
              ON CONFLICT (tenant, sandbox) WHERE call IS NULL DO UPDATE SET wall = wall + ?5,
              cpu = cpu + ?6, gb = gb + ?7, gpu = gpu + ?8, sent = sent + ?9, received = received + ?10",
         )?;
@@ -281,7 +294,8 @@ impl Manager {
             gb,
             gpu,
             sent,
-            received
+            received,
+            self.next_number()
         ])?;
         Ok(())
     }
@@ -369,17 +383,10 @@ impl Manager {
         self.table().tenants.iter().map(|(name, it)| (name.clone(), it.cpu_seconds)).collect()
     }
 
-    pub(super) fn check_cpu_quota(&self, caller: &Caller) -> Result<()> {
-        let Some(most) = caller.token().terms.quotas.cpu_seconds else { return Ok(()) };
-        match self.table().tenants.get(caller.tenant()).map_or(0.0, |it| it.cpu_seconds) {
-            used if used < most as f64 => Ok(()),
-            _ => Kind::Quota.fail(format!("this tenant has used its {most} seconds of CPU time")),
-        }
-    }
-
     pub(super) fn prune_calls(&self) -> Result<()> {
         let prune = "DELETE FROM usage
-                     WHERE call IS NOT NULL AND number <= (SELECT max(number) FROM usage) - ?1";
+                     WHERE call IS NOT NULL AND
+                     number <= (SELECT number FROM usage ORDER BY number DESC LIMIT 1 OFFSET ?1)";
         Ok(_ = self.db.lock().execute(prune, [MAX_ROWS])?)
     }
 }
