@@ -2,7 +2,7 @@
 """A sandboxed Chromium's start, page loads and memory, beside bare headless Chromium.
 
 The peers run the same program, with a fresh profile, no sandbox, and no name but localhost
-resolving. `bare` has its background traffic off. `bare, lean` also goes without the toolbar's and
+resolving. `bare` has its background traffic off. `lean` also goes without the toolbar's and
 the services' features, as Bulkhead's does.
 """
 
@@ -25,8 +25,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import rig
-from rig import NAME, Rig, output
+from harness import OURS, family, keeper, main, output, pss
+from rig import NAME, Rig, nginx
 
 CHROMIUM = shutil.which("chromium", path=f"/usr/lib/chromium:{os.environ['PATH']}") or "chromium"
 BARE = [
@@ -42,7 +42,7 @@ LEAN = [
         "WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,OptimizationHints,MediaRouter,Translate"
     ),
 ]
-PEERS = {"bare": BARE, "bare, lean": BARE + LEAN}
+PEERS = {"bare": BARE, "lean": BARE + LEAN}
 GIF = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
 NUMBERS = itertools.count()
 
@@ -96,23 +96,23 @@ class Client:
         return (time.monotonic() - start) * 1000
 
 
-def page(setup: Rig, images: int) -> str:
+def page(rig: Rig, images: int) -> str:
     """A new page, whose images of 10 KiB no cache has."""
     number = next(NUMBERS)
-    (setup.folder / "image.gif").write_bytes(GIF.ljust(10 << 10, b"\0"))
+    (rig.folder / "image.gif").write_bytes(GIF.ljust(10 << 10, b"\0"))
     tags = "".join(f'<img src="image.gif?{number}-{each}">' for each in range(images))
-    (setup.folder / f"{number}.html").write_text(f"<link rel=icon href=data:,><p>hello</p>{tags}")
+    (rig.folder / f"{number}.html").write_text(f"<link rel=icon href=data:,><p>hello</p>{tags}")
     return f"{number}.html"
 
 
-def grants(setup: Rig, server: str) -> list[str]:
-    return setup.sandbox(443, server)[4:-1]
+def grants(rig: Rig, server: str) -> list[str]:
+    return rig.sandbox(443, server)[4:-1]
 
 
 @contextmanager
-def peer(setup: Rig, flags: list[str]) -> Iterator[list[str]]:
+def peer(rig: Rig, flags: list[str]) -> Iterator[list[str]]:
     """Its command line. The profile is in memory, as Bulkhead's is."""
-    key = ["openssl", "pkey", "-in", f"{setup.folder}/leaf.key", "-pubout", "-out", "key"]
+    key = ["openssl", "pkey", "-in", f"{rig.folder}/leaf.key", "-pubout", "-out", "key"]
     if not Path("key").exists():
         output(*key, "-outform", "der")
     pin = base64.b64encode(hashlib.sha256(Path("key").read_bytes()).digest()).decode()
@@ -122,47 +122,47 @@ def peer(setup: Rig, flags: list[str]) -> Iterator[list[str]]:
 
 
 @contextmanager
-def bare(setup: Rig, server: str, flags: list[str]) -> Iterator[Client]:
+def bare(rig: Rig, server: str, flags: list[str]) -> Iterator[Client]:
     with (
-        peer(setup, [*flags, "--remote-debugging-port=0", "about:blank"]) as argv,
+        peer(rig, [*flags, "--remote-debugging-port=0", "about:blank"]) as argv,
         subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, process_group=0) as browser,
     ):
         try:
             url = next(line.split()[-1] for line in browser.stderr or [] if "ws://" in line)
-            yield Client(url, f"https://localhost:{setup.ports[server]}")
+            yield Client(url, f"https://localhost:{rig.ports[server]}")
         finally:
             os.killpg(browser.pid, 9)
 
 
 @contextmanager
-def sandboxed(setup: Rig, server: str, name: str = "bench") -> Iterator[Client]:
-    url = output(setup.binary, "browser", "start", "--name", name, *grants(setup, server))
+def sandboxed(rig: Rig, server: str, name: str = "bench") -> Iterator[Client]:
+    url = output(rig.binary, "browser", "start", "--name", name, *grants(rig, server))
     try:
         yield Client(url.strip(), f"https://{NAME}")
     finally:
-        output(setup.binary, "rm", name)
+        output(rig.binary, "rm", name)
 
 
 Opener = Callable[[], AbstractContextManager[Client]]
 
 
-def openers(setup: Rig, server: str) -> dict[str, Opener]:
-    peers: dict[str, Opener] = {k: partial(bare, setup, server, v) for k, v in PEERS.items()}
-    return {**peers, "bulkhead": partial(sandboxed, setup, server)}
+def openers(rig: Rig, server: str) -> dict[str, Opener]:
+    peers: dict[str, Opener] = {k: partial(bare, rig, server, v) for k, v in PEERS.items()}
+    return {**peers, OURS: partial(sandboxed, rig, server)}
 
 
-def start(setup: Rig) -> None:
+def start(rig: Rig) -> None:
     def first_page(opener: Opener) -> float:
-        name, began = page(setup, 0), time.monotonic()
+        name, began = page(rig, 0), time.monotonic()
         with opener() as client:
             client.load(name, 0)
             return time.monotonic() - began
 
-    each = openers(setup, "http2").items()
-    setup.compare("start to first page, s", {k: partial(first_page, v) for k, v in each})
+    each = {name: partial(first_page, it) for name, it in openers(rig, "http2").items()}
+    rig.report("`start` to the first page", "s", rig.turns(each, 7), peers=2)
 
 
-def text(setup: Rig) -> None:
+def text(rig: Rig) -> None:
     def timed(*argv: str) -> float:
         began = time.monotonic()
         if "hello" not in subprocess.check_output(argv, text=True, stderr=subprocess.DEVNULL):
@@ -170,58 +170,46 @@ def text(setup: Rig) -> None:
         return time.monotonic() - began
 
     def dump(flags: list[str]) -> float:
-        with peer(setup, flags) as argv:
-            return timed(*argv, "--dump-dom", f"https://localhost:{setup.ports['http2']}/{name}")
+        with peer(rig, flags) as argv:
+            return timed(*argv, "--dump-dom", f"https://localhost:{rig.ports['http2']}/{name}")
 
-    name = page(setup, 0)
-    ours = [setup.binary, "browser", "text", *grants(setup, "http2"), f"https://{NAME}/{name}"]
+    name = page(rig, 0)
+    ours = [rig.binary, "browser", "text", *grants(rig, "http2"), f"https://{NAME}/{name}"]
     peers = {label: partial(dump, flags) for label, flags in PEERS.items()}
-    setup.compare("one page, start to exit, s", {**peers, "bulkhead": partial(timed, *ours)})
+    samples = rig.turns({**peers, OURS: partial(timed, *ours)}, 5)
+    rig.report("`text`, start to exit", "s", samples, peers=2)
 
 
-def resources(setup: Rig) -> None:
+def resources(rig: Rig) -> None:
     def median(client: Client) -> float:
-        return statistics.median(client.load(page(setup, 100), 100) for _ in range(3))
+        return statistics.median(client.load(page(rig, 100), 100) for _ in range(3))
 
     for server, version in [("http2", "HTTP/2"), ("https", "HTTP/1.1")]:
         with ExitStack() as stack:
-            clients = {k: stack.enter_context(v()) for k, v in openers(setup, server).items()}
+            clients = {k: stack.enter_context(v()) for k, v in openers(rig, server).items()}
             each = {name: partial(median, client) for name, client in clients.items()}
             # The browsers are still starting up during their first loads.
             for measure in each.values():
                 measure()
-            setup.compare(f"a page with 100 images over {version}, ms", dict(each))
+            rig.report(f"100 images over {version}", "ms", rig.turns(each, 5), peers=2)
 
 
-def family(pid: int) -> Iterator[int]:
-    yield pid
-    for children in Path(f"/proc/{pid}/task").glob("*/children"):
-        for child in children.read_text().split():
-            yield from family(int(child))
-
-
-def tasks(setup: Rig) -> None:
-    names, began = [f"task-{number}" for number in range(10)], time.monotonic()
-    heavy = page(setup, 100)
+def tasks(rig: Rig) -> None:
+    names, began = [f"task-{number}" for number in range(rig.size(10))], time.monotonic()
+    heavy = page(rig, 100)
     with ExitStack() as stack:
 
         def task(name: str) -> None:
-            stack.enter_context(sandboxed(setup, "http2", name)).load(heavy, 100)
+            stack.enter_context(sandboxed(rig, "http2", name)).load(heavy, 100)
 
         with ThreadPoolExecutor(len(names)) as pool:
             list(pool.map(task, names))
-        print(
-            f"\nten tasks at once had loaded 100 images each after {time.monotonic() - began:.1f} s"
-        )
-        print(f"{'MiB':10}{'cgroup':>10}{'PSS':>10}")
-        for name in names:
-            counted = json.loads(output(setup.binary, "stats", name, "--json"))["memory_bytes"]
-            record = setup.folder / f"state/store/sandboxes/{name}/running.json"
-            pids = family(json.loads(record.read_text())["pid"])
-            maps = "".join(Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
-            shared = sum(int(it.split()[1]) for it in maps.splitlines() if it.startswith("Pss:"))
-            print(f"{name:10}{counted >> 20:10}{shared >> 10:10}")
+        took = time.monotonic() - began
+        rig.note(f"{len(names)} tasks at once, until each has loaded 100 images", "s", took)
+        stats = [json.loads(rig.do("stats", name, "--json")) for name in names]
+        rig.note("The cgroup of each", "MB", *(it["memory_bytes"] / 1e6 for it in stats))
+        rig.note("Its PSS, with its keeper", "MB", *(pss(family(keeper(it))) for it in names))
 
 
 if __name__ == "__main__":
-    rig.main(__doc__, start, text, resources, tasks, large=False)
+    main(__doc__, nginx, start, text, resources, tasks)

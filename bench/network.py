@@ -1,56 +1,56 @@
 #!/usr/bin/env python3
-"""A 1 GiB download and 2,000 small requests through the gateway, beside the same without it."""
+"""A large download and many small requests through the gateway, beside the same without it."""
 
 from functools import partial
 
-import rig
-from rig import NAME, Rig, output
+from harness import OURS, main, output
+from rig import NAME, Rig, nginx
 
-COUNT = 2000
 # It looks the name up for each request, as most programs do.
-PYTHON = f"""
+PYTHON = """
 import sys, time, urllib.request
 began = time.perf_counter()
-for _ in range({COUNT}):
+for _ in range(int(sys.argv[2])):
     assert urllib.request.urlopen(sys.argv[1]).read() == b"hello"
 print(time.perf_counter() - began)
 """
 
 
-def routes(setup: Rig, path: str) -> dict[str, tuple[list[str], str]]:
+def routes(rig: Rig) -> dict[str, tuple[list[str], str]]:
     return {
-        "direct": ([], f"http://localhost:{setup.ports['http']}/{path}"),
-        "bulkhead, port 8000 (relayed)": (setup.sandbox(8000, "http"), f"{NAME}:8000/{path}"),
-        "bulkhead, port 80 (Host checked)": (setup.sandbox(80, "http"), f"{NAME}/{path}"),
+        "direct": ([], f"http://localhost:{rig.ports['http']}"),
+        "relayed": (rig.sandbox(8000, "http"), f"http://{NAME}:8000"),
+        "name checked": (rig.sandbox(80, "http"), f"http://{NAME}"),
     }
 
 
-def download(setup: Rig) -> None:
-    plain = {name: partial(rig.download, *route) for name, route in routes(setup, "big").items()}
-    setup.compare("1 GiB over HTTP, GB/s", {**plain})
-    direct = f"https://localhost:{setup.ports['https']}/big", "--cacert", f"{setup.folder}/ca.pem"
-    inside = setup.sandbox(443, "https"), f"https://{NAME}/big"
-    setup.compare(
-        "1 GiB over HTTPS, GB/s",
-        {"direct": partial(rig.download, [], *direct), "bulkhead": partial(rig.download, *inside)},
-    )
+def download(rig: Rig) -> None:
+    size = rig.size(1024)
+    plain = {name: partial(rig.download, size, *route) for name, route in routes(rig).items()}
+    rig.report(f"{size:,} MiB over HTTP", "GB/s", rig.turns(plain, 5))
+    direct = f"https://localhost:{rig.ports['https']}", "--cacert", f"{rig.folder}/ca.pem"
+    secure = {
+        "direct": partial(rig.download, size, [], *direct),
+        OURS: partial(rig.download, size, rig.sandbox(443, "https"), f"https://{NAME}"),
+    }
+    rig.report(f"{size:,} MiB over HTTPS", "GB/s", rig.turns(secure, 5))
 
 
-def small(setup: Rig) -> None:
-    def python(before: list[str], url: str) -> float:
-        url = url if "://" in url else f"http://{url}"
-        return float(output(*before, "/usr/bin/python3", "-c", PYTHON, url))
+def small(rig: Rig) -> None:
+    count = rig.size(2000)
 
-    def curl(before: list[str], url: str) -> float:
+    def urllib(before: list[str], site: str) -> float:
+        return float(output(*before, "/usr/bin/python3", "-c", PYTHON, f"{site}/small", str(count)))
+
+    def curl(before: list[str], site: str) -> float:
         each = ["-H", "Connection: close", "-o", "/dev/null", "-w", "%{time_total} "]
-        return sum(map(float, output(*before, "curl", "-fsS", *each, f"{url}?[1-{COUNT}]").split()))
+        times = output(*before, "curl", "-fsS", *each, f"{site}/small?[1-{count}]")
+        return sum(map(float, times.split()))
 
-    for client in [python, curl]:
-        setup.compare(
-            f"{COUNT:,} new connections from {client.__name__}, s",
-            {name: partial(client, *route) for name, route in routes(setup, "small").items()},
-        )
+    for client in [urllib, curl]:
+        each = {name: partial(client, *route) for name, route in routes(rig).items()}
+        rig.report(f"{count:,} connections from {client.__name__}", "s", rig.turns(each, 5))
 
 
 if __name__ == "__main__":
-    rig.main(__doc__, download, small)
+    main(__doc__, nginx, download, small)

@@ -1,26 +1,20 @@
 #!/usr/bin/env python3
-"""The server, beside bubblewrap in one run.
+"""The server, beside bubblewrap in one run."""
 
-Usage: bench/server.py [--binary PATH] [--rounds N] [--idle N] [create] [crowd] [idle] [files]
-"""
-
-import argparse
 import json
 import os
 import subprocess
-import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 
-import start
-from start import AT_ONCE, BASELINE, BLOCK, ROOT, compare, family, pss_kb, timed
-
-GIB = 1 << 30
-OURS = "create and first command"
+from harness import BLOCK, OURS, Bench, family, keeper, main, megabytes, pss, timed, write_noise
+from start import AT_ONCE, BASELINE, bubblewrap
 
 
 class Client:
@@ -61,55 +55,49 @@ class Client:
 
 
 @dataclass
-class Bench:
-    binary: str
-    rounds: int
-    idle: int
-    pid: int
-    address: str
-    key: str
+class Server(Bench):
+    pid: int = 0
+    address: str = ""
+    key: str = ""
 
     def client(self) -> Client:
         return Client(self.address, self.key)
 
-    def bubblewrap(self) -> list[str]:
-        return [*start.wrappers(self.binary)[BASELINE], "/bin/true"]
 
-    def processes(self) -> list[int]:
-        """The server, the keepers, and all beneath those."""
-        said = Path(os.environ["BULKHEAD_HOME"]).glob("store/sandboxes/*/running.json")
-        keepers = [json.loads(file.read_text())["pid"] for file in said]
-        return [self.pid, *(pid for keeper in keepers for pid in family(keeper))]
+@contextmanager
+def serve(bench: Bench) -> Iterator[Server]:
+    key = bench.do("token", "create", "bench").strip()
+    argv = [bench.binary, "serve", "--listen", "127.0.0.1:0"]
+    with (
+        open("log", "wb") as log,
+        subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=log, text=True) as server,
+    ):
+        try:
+            assert server.stdout is not None
+            address = server.stdout.readline().strip().rpartition("/")[2]
+            yield Server(**vars(bench), pid=server.pid, address=address, key=key)
+        finally:
+            server.terminate()
 
 
-def create(bench: Bench) -> None:
-    client = bench.client()
+def create(bench: Server) -> None:
+    each = {BASELINE: partial(timed, bubblewrap()), OURS: partial(Client.cycle, bench.client())}
+    bench.report("A start", "ms", bench.turns(each, 300, BLOCK, pause=0.1))
+
+
+def crowd(bench: Server) -> None:
+    count = bench.size(AT_ONCE)
+    clients = [bench.client() for _ in range(count)]
     samples: dict[str, list[float]] = {BASELINE: [], OURS: []}
-    for _ in range(max(bench.rounds // BLOCK, 1)):
-        time.sleep(0.1)
-        samples[BASELINE] += [timed(bench.bubblewrap()) for _ in range(BLOCK)]
-        time.sleep(0.1)
-        samples[OURS] += [client.cycle() for _ in range(BLOCK)]
-    compare("one at a time, ms", samples)
-
-
-def crowd(bench: Bench) -> None:
-    clients, argv = [bench.client() for _ in range(AT_ONCE)], bench.bubblewrap()
-    samples: dict[str, list[float]] = {BASELINE: [], OURS: []}
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        for _ in range(max(bench.rounds // AT_ONCE, 1)):
+    with ThreadPoolExecutor(count) as pool:
+        for _ in range(bench.rounds(6)):
             time.sleep(0.5)
-            samples[BASELINE] += pool.map(timed, [argv] * AT_ONCE)
+            samples[BASELINE] += pool.map(timed, [bubblewrap()] * count)
             time.sleep(0.5)
             for name, took in list(pool.map(Client.start, clients)):
                 samples[OURS].append(took)
                 clients[0].call("DELETE", f"/{name}")
-    compare(f"{AT_ONCE} clients at once, ms each", samples)
-
-
-def available_kb() -> int:
-    lines = Path("/proc/meminfo").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("MemAvailable:"))
+    bench.report(f"A start, {count} clients at once", "ms", samples)
 
 
 def cpu_seconds(pids: list[int]) -> float:
@@ -117,83 +105,45 @@ def cpu_seconds(pids: list[int]) -> float:
     return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
-def idle(bench: Bench) -> None:
-    client, names, before = bench.client(), list[str](), available_kb()
+def idle(bench: Server) -> None:
+    client, names, before = bench.client(), list[str](), megabytes("meminfo", "MemAvailable")
     creates: dict[str, list[float]] = {}
     lists: dict[str, list[float]] = {}
-    for count in [10, bench.idle]:
+    for count in map(bench.size, [10, 1000]):
         names += [client.start()[0] for _ in range(count - len(names))]
         os.sync()
-        creates[f"with {count}"] = [client.cycle() for _ in range(100)]
-        lists[f"with {count}"] = [client.time_list() for _ in range(500)]
-    compare(f"{OURS}, ms", creates)
-    compare("list a page of 10, ms", lists)
+        creates[f"among {count:,}"] = [client.cycle() for _ in range(bench.rounds(100))]
+        lists[f"among {count:,}"] = [client.time_list() for _ in range(bench.rounds(500))]
+    bench.report("A start", "ms", creates, plot=False)
+    bench.report("Listing a page of 10", "ms", lists, plot=False)
     # Each is measured once more, five seconds after its last call.
     time.sleep(7)
-    pids = bench.processes()
+    pids = [bench.pid, *(pid for name in names for pid in family(keeper(name)))]
     began, used = time.perf_counter(), cpu_seconds(pids)
-    time.sleep(10)
+    time.sleep(bench.rounds(10))
     share = (cpu_seconds(pids) - used) / (time.perf_counter() - began)
-    print(f"\n{len(names)} idle sandboxes with the server: {share:.2%} of a core")
-    print(f"PSS for each: {sum(map(pss_kb, pids)) / len(names) / 1000:.2f} MB")
-    print(f"fall of MemAvailable for each: {(before - available_kb()) / len(names) / 1000:.2f} MB")
+    fall = before - megabytes("meminfo", "MemAvailable")
+    bench.note(f"CPU of {len(names):,} idle sandboxes and the server", "% of a core", share * 100)
+    bench.note("Memory (PSS) for each", "MB", pss(pids) / len(names))
+    bench.note("The same with the kernel's, by `MemAvailable`", "MB", fall / len(names))
     client = bench.client()
     for name in names:
         client.call("DELETE", f"/{name}")
 
 
-def files(bench: Bench) -> None:
-    name = bench.client().start()[0]
-    with open("big", "wb") as file:
-        file.writelines(os.urandom(1 << 20) for _ in range(GIB >> 20))
+def files(bench: Server) -> None:
+    name, size = bench.client().start()[0], bench.size(1024)
+    write_noise(Path("big"), size)
     curl = ["curl", "-fsS", "-H", f"Authorization: Bearer {bench.key}"]
     curl.append(f"http://{bench.address}/v1/sandboxes/{name}/files?path=big")
     Path(f"/proc/{bench.pid}/clear_refs").write_text("5")
-    print()
-    for way, options in [("up", ["-T", "big", "-o", "/dev/null"]), ("down", ["-o", "back"])]:
-        began = time.perf_counter()
-        subprocess.run([*curl, *options], check=True)
-        speed = GIB / (time.perf_counter() - began) / 1e9
-        status = Path(f"/proc/{bench.pid}/status").read_text().splitlines()
-        peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM:"))
-        print(f"1 GiB {way}: {speed:.2f} GB/s, and the server's peak RSS is {peak / 1000:.1f} MB")
+    for way, options in [("up", ["-T", "big"]), ("down, to a file", ["-o", "back"])]:
+        bench.note(f"{size:,} MiB {way}", "GB/s", (size << 20) / timed([*curl, *options]) / 1e6)
+    peak = megabytes(f"{bench.pid}/status", "VmHWM")
+    bench.note("The server's peak memory (RSS) meanwhile", "MB", peak)
     subprocess.run(["cmp", "big", "back"], check=True)
     bench.client().call("DELETE", f"/{name}")
 
 
-def main() -> None:
-    parts: list[Callable[[Bench], None]] = [create, crowd, idle, files]
-    named = {part.__name__: part for part in parts}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary", type=Path, default=ROOT / "target/release/bulkhead")
-    parser.add_argument("--rounds", type=int, default=300)
-    parser.add_argument("--idle", type=int, default=1000)
-    parser.add_argument("parts", nargs="*", metavar="|".join(named))
-    arguments = parser.parse_args()
-    binary = str(arguments.binary.resolve())
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        del os.environ[name]
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
-        os.environ["BULKHEAD_HOME"] = f"{scratch}/state"
-        os.chdir(scratch)
-        key = subprocess.check_output([binary, "token", "create", "bench"], text=True).strip()
-        argv = [binary, "serve", "--listen", "127.0.0.1:0"]
-        with (
-            open("log", "wb") as log,
-            subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=log, text=True) as server,
-        ):
-            try:
-                assert server.stdout is not None
-                address = server.stdout.readline().strip().rpartition("/")[2]
-                bench = Bench(binary, arguments.rounds, arguments.idle, server.pid, address, key)
-                for name in arguments.parts or named:
-                    named[name](bench)
-            finally:
-                server.terminate()
-                left = subprocess.check_output([binary, "ls", "-q"], text=True).split()
-                if left:
-                    subprocess.run([binary, "rm", "--force", *left], check=False)
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, serve, create, crowd, idle, files)

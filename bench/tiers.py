@@ -5,22 +5,21 @@ import json
 import os
 import shutil
 import subprocess
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from rig import NAME, ROOT, Rig, download, main, output
+from harness import ROOT, family, main, megabytes, output, timed
+from rig import NAME, Rig, nginx
 
 MICROVM = ["--tier", "microvm", "--accel", "tcg"]
 BACKPORTS = ROOT / "target/test-backports/usr/bin"
 # Each is its flags, the folder of its monitor, and its state.
 TIERS = {
     "native": ([], "/usr/bin", "cold"),
-    "gvisor, the system's runsc": (["--tier", "gvisor"], "/usr/bin", "cold"),
-    "gvisor, the backported runsc": (["--tier", "gvisor"], str(BACKPORTS), "cold"),
-    "microvm, emulated, booted": (MICROVM, "/usr/bin", "cold"),
-    "microvm, emulated, warm": (MICROVM, "/usr/bin", "warm"),
+    "gVisor of 2022": (["--tier", "gvisor"], "/usr/bin", "cold"),
+    "gVisor of 2024": (["--tier", "gvisor"], str(BACKPORTS), "cold"),
+    "microVM, booted": (MICROVM, "/usr/bin", "cold"),
+    "microVM, warm": (MICROVM, "/usr/bin", "warm"),
 }
 # As the bridge starts it, less the devices. The memory is that of the default limit.
 QEMU = (
@@ -54,43 +53,32 @@ def on(rig: Rig, tier: str, *flags: str) -> list[str]:
     return ["env", *variables, *rig.sandbox(80, "http", *own, *flags)]
 
 
-def timed(argv: list[str]) -> Callable[[], float]:
-    def measure() -> float:
-        began = time.perf_counter()
-        output(*argv)
-        return (time.perf_counter() - began) * 1000
-
-    return measure
-
-
 def gvisor(rig: Rig) -> None:
     process = {"args": ["/bin/true"], "cwd": "/", "user": {"uid": 0, "gid": 0}}
     container = {"ociVersion": "1.0.2", "root": {"path": "/", "readonly": True}}
     Path("config.json").write_text(json.dumps(container | {"process": process}))
-    for tier in [name for name in TIERS if name.startswith("gvisor")]:
+    for tier in [name for name in TIERS if name.startswith("gVisor")]:
         runsc = f"{TIERS[tier][1]}/runsc --root={rig.folder}/runsc --ignore-cgroups --overlay2=none"
         ours = "--rootless --network=host --file-access=shared --host-uds=open"
         if b"directfs" in Path(runsc.split()[0]).read_bytes():
             ours += " --directfs=false"
-        contenders = {
-            name: timed(f"{runsc} {flags} run bare".split())
-            for name, flags in [("bare runsc", "--network=none"), ("the same, our flags", ours)]
+        commands = {
+            "bare runsc": f"{runsc} --network=none run bare".split(),
+            "runsc with our flags": f"{runsc} {ours} run bare".split(),
+            tier: [*on(rig, tier), "true"],
         }
-        rig.compare("true, ms", contenders | {tier: timed([*on(rig, tier), "true"])})
+        each = {name: partial(timed, argv) for name, argv in commands.items()}
+        rig.report("Start to exit", "ms", rig.turns(each, 15), peers=2)
 
 
 def microvm(rig: Rig) -> None:
     shutil.copy("/bin/busybox", "busybox")
     subprocess.run("echo busybox | cpio --quiet -o -H newc >../initrd", shell=True, check=True)
-    ours = {name: timed([*on(rig, name), "true"]) for name in TIERS if name.startswith("microvm")}
-    bare = {"bare QEMU, to an init": BOOT, "the same, skipping as we do": f"{SKIPPED} {BOOT}"}
-    contenders = {name: timed([*QEMU.split(), words]) for name, words in bare.items()}
-    rig.compare("true, ms", contenders | ours)
-
-
-def beneath(pid: int) -> list[int]:
-    lists = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
-    return [pid, *(it for child in " ".join(lists).split() for it in beneath(int(child)))]
+    bare = {"bare QEMU": BOOT, "QEMU skipping as we do": f"{SKIPPED} {BOOT}"}
+    commands = {name: [*QEMU.split(), words] for name, words in bare.items()}
+    commands |= {name: [*on(rig, name), "true"] for name in TIERS if name.startswith("microVM")}
+    each = {name: partial(timed, argv) for name, argv in commands.items()}
+    rig.report("Start to exit", "ms", rig.turns(each, 5), peers=2)
 
 
 def memory(rig: Rig) -> None:
@@ -100,21 +88,21 @@ def memory(rig: Rig) -> None:
             assert run.stdout
             run.stdout.readline()
             # A guest's memory is a file, which no process need have mapped in full.
-            files, kib = {}, 0
-            for pid in beneath(run.pid):
-                for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines():
-                    if line.startswith(("Pss_Anon:", "Pss_File:")):
-                        kib += int(line.split()[1])
+            files, mapped = {}, 0.0
+            for pid in family(run.pid):
+                mapped += megabytes(f"{pid}/smaps_rollup", "Pss_Anon", "Pss_File")
                 for fd in Path(f"/proc/{pid}/fd").iterdir():
                     if os.readlink(fd).startswith("/memfd:"):
-                        files[fd.stat().st_ino] = fd.stat().st_blocks // 2
-            return (kib + sum(files.values())) / 1024
+                        files[fd.stat().st_ino] = fd.stat().st_blocks * 512 / 1e6
+            return mapped + sum(files.values())
 
-    rig.compare("an idle shell, MiB", {name: partial(idle, on(rig, name)) for name in TIERS})
+    each = {name: partial(idle, on(rig, name)) for name in TIERS if name != "native"}
+    rig.report("Idle memory", "MB", rig.turns(each, 1), peers=0)
 
 
 def files(rig: Rig) -> None:
-    for number in range(500):
+    count = rig.size(500)
+    for number in range(count):
         path = rig.folder / f"tree/{number % 20}/{number}"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(os.urandom(8192))
@@ -125,21 +113,18 @@ def files(rig: Rig) -> None:
         start, end = output(*before, "sh", "-c", FILES).split()
         return float(end) - float(start)
 
-    tiers: dict[str, list[str]] = {"host": []}
+    tiers: dict[str, list[str]] = {"the host": []}
     tiers |= {name: on(rig, name, "--mount", str(archive)) for name in TIERS}
-    contenders = {name: partial(seconds, argv) for name, argv in tiers.items()}
-    rig.compare("unpack, pack and remove 500 files, s", dict(contenders))
+    each = {name: partial(seconds, argv) for name, argv in tiers.items()}
+    rig.report(f"Work on {count} files", "s", rig.turns(each, 3), plot=False)
 
 
 def network(rig: Rig) -> None:
-    direct = f"http://127.0.0.1:{rig.ports['http']}/medium"
-    contenders: dict[str, Callable[[], float]] = {
-        "host": partial(download, [], direct, size=128 << 20)
-    }
-    for name in TIERS:
-        contenders[name] = partial(download, on(rig, name), f"http://{NAME}/medium", size=128 << 20)
-    rig.compare("a download of 128 MiB, GB/s", contenders)
+    size = rig.size(128)
+    each = {"the host": partial(rig.download, size, [], f"http://127.0.0.1:{rig.ports['http']}")}
+    each |= {name: partial(rig.download, size, on(rig, name), f"http://{NAME}") for name in TIERS}
+    rig.report(f"A download of {size} MiB", "GB/s", rig.turns(each, 1), plot=False)
 
 
 if __name__ == "__main__":
-    main(__doc__, gvisor, microvm, memory, files, network)
+    main(__doc__, nginx, gvisor, microvm, memory, files, network)

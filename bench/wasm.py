@@ -1,22 +1,20 @@
 #!/usr/bin/env python3
 """A line of code beside the host's Python, and one module beside other engines, in one run.
 
-Usage: bench/wasm.py [--binary PATH] [--home DIR] [--peers DIR] [line] [engines]
-
-The peers come from bench/install-engines. `--home` is a BULKHEAD_HOME with the guests set up.
+The peers come from bench/install-peers. The guests are kept in target/bench-home.
 For the times in process: cargo run --release --example in_process
 """
 
-import argparse
 import os
 import subprocess
-import tempfile
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-from start import BLOCK, ROOT, compare, timed
+from harness import OURS, ROOT, Bench, main, timed
 
-Commands = dict[str, list[str]]
+PEERS = ROOT / "target/bench-peers"
 
 # The binary form, since not every engine reads text. `spin` is how often it mixes a word of memory.
 HEAD = bytes.fromhex(
@@ -33,63 +31,50 @@ def module(spin: int) -> bytes:
     return HEAD + bytes([0x0A, len(body) + 2, 1, len(body)]) + body
 
 
-def race(title: str, commands: Commands, rounds: int, block: int) -> None:
-    samples: dict[str, list[float]] = {name: [] for name in commands}
-    for argv in commands.values():
-        timed(argv)
-    for _ in range(max(rounds // block, 1)):
-        for name, argv in commands.items():
-            time.sleep(0.1)
-            samples[name] += [timed(argv) for _ in range(block)]
-    compare(title, samples)
+@contextmanager
+def guests(bench: Bench) -> Iterator[Bench]:
+    os.environ["BULKHEAD_HOME"] = str(ROOT / "target/bench-home")
+    bench.do("setup", "wasm", "--from", str(ROOT / "target/test-wasm"))
+    os.environ.update(XDG_CACHE_HOME=str(bench.folder), WASMER_DIR=str(bench.folder))
+    os.chdir(bench.folder)
+    yield bench
 
 
-def line(binary: str, _peers: Path, rounds: int) -> None:
+def line(bench: Bench) -> None:
     commands = {
-        "/usr/bin/python3": ["/usr/bin/python3", "-c", "print(1)"],
-        "code --lang javascript": [binary, "code", "-l", "javascript", "-c", "console.log(1)"],
-        "code --lang python": [binary, "code", "-l", "python", "-c", "print(1)"],
+        "`python3`": ["/usr/bin/python3", "-c", "print(1)"],
+        "JavaScript": [bench.binary, "code", "-l", "javascript", "-c", "console.log(1)"],
+        "Python": [bench.binary, "code", "-l", "python", "-c", "print(1)"],
     }
-    race("one line, ms", commands, rounds, BLOCK)
+    bench.report("`code`, one line", "ms", bench.starts(commands, 300))
 
 
-def engines(binary: str, peers: Path, rounds: int) -> None:
-    wasmtime, wasmer = str(peers / "wasmtime_cli/wasmtime"), str(peers / "wasmer/bin/wasmer")
-    (loader,) = (peers / "debian/usr/lib").glob("*-linux-gnu/ld-linux*")
+def engines(bench: Bench) -> None:
+    wasmtime, wasmer = str(PEERS / "wasmtime_cli/wasmtime"), str(PEERS / "wasmer/bin/wasmer")
+    (loader,) = (PEERS / "debian/usr/lib").glob("*-linux-gnu/ld-linux*")
     wasmedge = [str(loader), "--library-path", str(loader.parent)]
-    wasmedge.append(str(peers / "debian/usr/bin/wasmedge"))
-    for title, spin, count in [("start to exit, ms", 1, rounds // 3), ("busy, ms", 3 * 10**8, 3)]:
+    wasmedge.append(str(PEERS / "debian/usr/bin/wasmedge"))
+    commands = {
+        "Wasmtime": [wasmtime, "run", "m.wasm"],
+        "Wasmtime with fuel": [wasmtime, "run", "-W", f"fuel={2**62}", "m.wasm"],
+        "Wasmer": [wasmer, "run", "m.wasm"],
+        "WasmEdge": [*wasmedge, "run", "aot.so"],
+        OURS: [bench.binary, "wasm", "--cpus", "none", "m.wasm"],
+    }
+
+    def prepare(spin: int) -> None:
         Path("m.wasm").write_bytes(module(spin))
-        # The other two cache what they compile. WasmEdge would interpret.
+        # The others cache what they compile. WasmEdge would interpret.
         subprocess.run([*wasmedge, "compile", "m.wasm", "aot.so"], check=True, capture_output=True)
-        commands = {
-            "wasmtime": [wasmtime, "run", "m.wasm"],
-            "wasmtime, with fuel": [wasmtime, "run", "-W", f"fuel={2**62}", "m.wasm"],
-            "wasmer": [wasmer, "run", "m.wasm"],
-            "wasmedge, precompiled": [*wasmedge, "run", "aot.so"],
-            "bulkhead wasm": [binary, "wasm", "--cpus", "none", "m.wasm"],
-        }
-        race(title, commands, count, BLOCK if spin == 1 else 1)
+        for argv in commands.values():
+            timed(argv)
 
-
-def main() -> None:
-    parts = {part.__name__: part for part in (line, engines)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary", type=Path, default=ROOT / "target/release/bulkhead")
-    parser.add_argument("--home", type=Path, default=ROOT / "target/bench-home")
-    parser.add_argument("--peers", type=Path, default=ROOT / "target/bench-engines")
-    parser.add_argument("--rounds", type=int, default=300)
-    parser.add_argument("parts", nargs="*", metavar="|".join(parts))
-    arguments = parser.parse_args()
-    binary, peers = str(arguments.binary.resolve()), arguments.peers.resolve()
-    os.environ["BULKHEAD_HOME"] = str(arguments.home.resolve())
-    subprocess.run([binary, "setup", "wasm"], check=True)
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
-        os.environ.update(XDG_CACHE_HOME=scratch, WASMER_DIR=scratch)
-        os.chdir(scratch)
-        for name in arguments.parts or parts:
-            parts[name](binary, peers, arguments.rounds)
+    prepare(1)
+    bench.report("`wasm`, start to exit", "ms", bench.starts(commands, 100), peers=4)
+    prepare(bench.size(3 * 10**8))
+    each = {name: partial(timed, argv) for name, argv in commands.items()}
+    bench.report("`wasm`, a tight loop", "ms", bench.turns(each, 3), peers=4)
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, guests, line, engines)

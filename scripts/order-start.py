@@ -28,6 +28,8 @@ RUNS = [
     "code -l python -c print(1)",
 ]
 POLICY = 'version = 1\nprofile = "dev"\n[network]\nallow = ["a.test"]\n'
+# In a dependency's symbols, only this tells one instance of a generic function from hundreds.
+HASH = "17h[0-9a-f]{16}E"
 TRACEME, PEEKTEXT, PEEKUSER, POKETEXT, POKEUSER, CONT, DETACH = 0, 1, 3, 4, 6, 7, 17
 SETOPTIONS, FOLLOW_FORK_VFORK_CLONE_EXEC, EVENT_EXEC = 0x4200, 0x1E, 4
 RIP, WAIT_ALL, BREAKPOINT = 128, 0x40000000, 0xCC
@@ -106,7 +108,7 @@ def trace(program: Path, words: list[str], replaced: dict[int, int]) -> set[int]
 
 
 def patterns(linker_map: Path, hit: set[int]) -> list[str]:
-    """A pattern for each input section that was hit, without the hashes that builds change."""
+    """A pattern for each input section that was hit, without the hashes that our changes alter."""
     row = re.compile(r" *([0-9a-f]+) +[0-9a-f]+ +([0-9a-f]+) +\d+ +(\S+):\((\.text\S*)\)$")
     rows = filter(None, map(row.match, linker_map.read_text().splitlines()))
     sections = sorted((int(it[1], 16), it[3], it[4]) for it in rows if int(it[2], 16))
@@ -116,7 +118,7 @@ def patterns(linker_map: Path, hit: set[int]) -> list[str]:
         if re.search(r"/\w*crt\w*\.o$", file):
             found.add(f"*{Path(file).name}({section})")
         elif not file.endswith(")"):
-            section = re.sub(r"17h[0-9a-f]{16}E.*", "17h*", section)
+            section = re.sub(f"({HASH}).*", r"\1*", section)
             found.add(f"*({re.sub(r'Cs[0-9A-Za-z]+_|B[0-9A-Za-z]{1,2}_', '*_', section)})")
         else:
             member = re.sub(r"^[0-9a-f]{16}-", "*-", file[:-1].split("(")[-1])
@@ -148,6 +150,8 @@ def main() -> None:
             hit = trace(folder / "bulkhead", run.split(), replaced)
             ordered |= dict.fromkeys(patterns(linker_map, hit))
         subprocess.run([binary, "rm", "kept"], check=True)
+    # A new compiler or dependency changes those hashes, and these then catch the functions.
+    ordered |= dict.fromkeys([re.sub(HASH, "17h", pattern) for pattern in ordered])
     (ROOT / "crates/bulkhead/start.ld").write_text(
         "/* Written by scripts/order-start.py: the code that `run`, `exec` and `code` execute. */\n"
         "SECTIONS { .text.start : {\n" + "\n".join(ordered) + "\n} } INSERT AFTER .rodata;\n"
