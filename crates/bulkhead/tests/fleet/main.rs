@@ -2,5 +2,15 @@
 
 mod chart;
 mod cluster;
+mod e2b;
+#[path = "../server/e2b_suite.rs"]
+mod e2b_suite;
+mod outage;
+mod rig;
+mod routing;
+#[path = "../server/rig.rs"]
+#[expect(dead_code, reason = "these tests start their servers otherwise")]
+mod server;
 #[path = "../support/mod.rs"]
 mod support;
+mod tokens;

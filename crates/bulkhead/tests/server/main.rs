@@ -9,6 +9,7 @@ mod api_tokens;
 mod dashboard;
 mod desktop;
 mod e2b;
+mod e2b_suite;
 mod python;
 mod rig;
 #[path = "../support/mod.rs"]

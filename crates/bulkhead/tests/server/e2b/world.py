@@ -1,14 +1,16 @@
 """A server and all that is around it, in a network namespace that has only `lo`.
 
-Whatever name an SDK dials leads to that server. `e2b.rs` makes the namespaces.
+Whatever name an SDK dials leads to that server. `e2b_suite.rs` makes the namespaces.
 """
 
+import contextlib
 import http.server
 import os
 import socket
 import subprocess
 import threading
 import time
+import urllib.request
 from pathlib import Path
 
 DOMAIN = "sandboxes.test"
@@ -21,6 +23,8 @@ API = "http://127.0.0.1:8080" if WITH_URLS else f"https://api.{DOMAIN}"
 # The ceiling has a GiB for root, and otherwise the default.
 MEMORY_MB = 1024 if CALLER == 0 else 384
 MOCK = ("127.0.0.1", 8001)
+# In a fleet, where the pods expect Kubernetes.
+API_SERVER = os.environ.get("TEST_API_SERVER")
 
 
 def eventually(holds, patience=60):
@@ -66,6 +70,25 @@ class Mock(http.server.BaseHTTPRequestHandler):
         pass
 
 
+def lead_to_the_api_server():
+    def pump(source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                sink.sendall(data)
+
+    address, port = API_SERVER.split(":")
+    listener = socket.create_server((address, int(port)))
+
+    def serve():
+        while True:
+            ends = [listener.accept()[0], socket.socket(socket.AF_UNIX)]
+            ends[1].connect(str(SCRATCH.parent / "api.sock"))
+            for way in (ends, ends[::-1]):
+                threading.Thread(target=pump, args=way, daemon=True).start()
+
+    threading.Thread(target=serve, daemon=True).start()
+
+
 def build():
     assert len(Path("/proc/net/route").read_text().splitlines()) <= 1, "this is not a namespace"
     sh(f"""
@@ -86,6 +109,25 @@ def build():
     threading.Thread(target=answer_every_name, args=[names], daemon=True).start()
     threading.Thread(target=mock.serve_forever, daemon=True).start()
     os.environ["SSL_CERT_FILE"] = os.environ["NODE_EXTRA_CA_CERTS"] = str(SCRATCH / "ca.pem")
+    if API_SERVER:
+        lead_to_the_api_server()
+
+
+def serve(words, **variables):
+    with open(SCRATCH / "server.log", "a") as log:
+        process = subprocess.Popen(
+            ["setpriv", "--pdeathsig=KILL", *as_caller(["serve", *words.split()])[1:]],
+            stdout=subprocess.PIPE,
+            stderr=log,
+            env=os.environ | variables,
+        )
+    assert b"listening" in process.stdout.readline(), (SCRATCH / "server.log").read_text()
+    return process
+
+
+def is_ready(url):
+    with contextlib.suppress(OSError), urllib.request.urlopen(f"{url}/ready"):
+        return True
 
 
 class Server:
@@ -93,20 +135,24 @@ class Server:
         tls = f"--tls-cert {SCRATCH}/cert.pem --tls-key {SCRATCH}/key.pem"
         where = "127.0.0.1:8080" if WITH_URLS else f"127.0.0.1:443 {tls}"
         pins = [f"--resolve {it}.test:80={MOCK[0]}:{MOCK[1]}" for it in ("one", "two", "three")]
-        words = f"""serve --listen {where} --domain {DOMAIN} {" ".join(pins)}
-            --allow one.test --allow two.test {flags} {os.environ["TEST_CEILING"]}"""
-        with open(SCRATCH / "server.log", "a") as log:
-            self.process = subprocess.Popen(
-                ["setpriv", "--pdeathsig=KILL", *as_caller(words.split())[1:]],
-                stdout=subprocess.PIPE,
-                stderr=log,
-            )
-        line = self.process.stdout.readline()
-        assert b"listening" in line, (SCRATCH / "server.log").read_text()
+        words = f"""{" ".join(pins)} --allow one.test --allow two.test {flags}
+            {os.environ["TEST_CEILING"]}"""
+        self.others = []
+        if API_SERVER:
+            words += " --peer-listen 127.0.0.1:0"
+            holder = f"--listen 127.0.0.1:8081 --domain {DOMAIN}:8080 --pod holder {words}"
+            self.others.append(serve(holder))
+            eventually(lambda: is_ready("http://127.0.0.1:8081"))
+            entry = f"--listen {where} --pod entry --max-sandboxes 0 {words}"
+            self.process = serve(entry, BULKHEAD_HOME=str(SCRATCH.parent / "entry"))
+            eventually(lambda: is_ready(API))
+        else:
+            self.process = serve(f"--listen {where} --domain {DOMAIN} {words}")
 
     def kill(self):
-        self.process.kill()
-        self.process.communicate()
+        for process in [self.process, *self.others]:
+            process.kill()
+            process.communicate()
 
     def peak_memory(self):
         status = Path(f"/proc/{self.process.pid}/status").read_text()
