@@ -56,6 +56,7 @@ fn a_port_has_its_own_origin_and_opens_only_to_its_own_token() {
             "{seen:?}"
         );
         assert!(!seen.text().contains(token) && !seen.text().contains(&client.key));
+        assert_eq!(seen.text().matches(host).count(), 1, "some servers refuse a second Host");
         assert!(seen.head.contains("own=1") && !seen.head.contains("wide=1"));
         let first = visit(host, &format!("/page?bulkhead_token={token}&x=1"), &[], None);
         assert!(

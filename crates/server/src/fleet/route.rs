@@ -110,7 +110,7 @@ pub async fn route(State(manager): State<Shared>, request: Request, next: Next) 
     if is_mcp && response.extensions().get::<Forwarded>().is_none() {
         let own = response.headers().get(SESSION).and_then(|it| it.to_str().ok());
         let id = own.and_then(|it| HeaderValue::try_from(format!("{}.{it}", fleet.tag)).ok());
-        response.headers_mut().extend(id.map(|it| (SESSION, it)));
+        id.and_then(|id| response.headers_mut().insert(SESSION, id));
     }
     response
 }
@@ -153,7 +153,7 @@ impl Fleet {
             None => {
                 let own = session(request.headers()).filter(|_| is_mcp);
                 let own = own.and_then(|(_, id)| HeaderValue::from_str(id).ok());
-                request.headers_mut().extend(own.map(|it| (SESSION, it)));
+                own.and_then(|id| request.headers_mut().insert(SESSION, id));
                 Ok(next.run(request).await)
             }
         }

@@ -24,7 +24,7 @@ pub fn prepare(request: &mut Request) -> Option<OnUpgrade> {
     *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
     *request.version_mut() = Version::HTTP_11;
     drop_hop_by_hop(request.headers_mut(), outer.is_some());
-    request.headers_mut().extend(host.map(|host| (header::HOST, host)));
+    host.and_then(|host| request.headers_mut().insert(header::HOST, host));
     outer
 }
 
