@@ -77,7 +77,8 @@ pub fn client(url: &str, script: &str) -> Ran {
         setTimeout(() => assert.fail('the script hangs'), 300000);
         (async () => {{ {script} }})().then(() => process.exit())"
     );
-    let mut node = Command::new("node");
+    // Playwright refuses Debian's Node.
+    let mut node = Command::new(installed("test-conda/bin/node"));
     Ran::of(node.env("NODE_PATH", installed("test-node/node_modules")).args(["-e", &program, url]))
 }
 

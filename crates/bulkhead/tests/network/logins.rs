@@ -254,7 +254,7 @@ fn a_browser_sandbox_is_logged_in_and_cdp_shows_no_cookie() {
         ("out", "--allow a.test", "none6 more".into()),
     ] {
         let address = lab.ask(&format!("browser start --name {name} {}", mock.and(flags)));
-        let mut node = Command::new("node");
+        let mut node = Command::new(installed("test-conda/bin/node"));
         node.args(["-e", script]).arg(installed("test-node/node_modules/playwright-core"));
         assert_eq!(Ran::of(node.args([address.ok(), page])).ok(), seen);
         lab.ask(&format!("rm {name}")).ok();
