@@ -31,7 +31,8 @@ pub enum ToGuest {
     Dial(StreamId, u16),
     /// With it: a name server's answer for this client.
     Answer(SocketAddr),
-    /// With it: a reply of the file server's.
+    /// With it: a reply of the file server's. The wire for files carries only this, `Freeze` and
+    /// `Thaw`.
     Files,
     /// Stop all processes, and from now on only answer. Answered by [`ToHost::Frozen`].
     Freeze,
@@ -110,7 +111,7 @@ pub struct Orders {
     pub umask: u32,
     /// The soft and the hard limit on open files.
     pub open_files: (Option<u64>, Option<u64>),
-    /// Whether a virtual machine has a virtiofs device. Without one, files come over the wire.
+    /// Whether a virtual machine has a virtiofs device. Without one, files have a wire of their own.
     pub virtiofs: bool,
 }
 

@@ -1,4 +1,4 @@
-//! The one byte stream between the bridge and the agent, as frames.
+//! A byte stream between the bridge and the guest, as frames.
 //!
 //! A frame is two 32-bit lengths, a message of the first and plain bytes of the second. Neither
 //! end ever blocks on the other.
@@ -20,6 +20,8 @@ pub const MAX_PAYLOAD: usize = (1 << 20) + 4096;
 /// With this much unsent, nothing more is taken from any source.
 const CONGESTED: usize = 4 << 20;
 const READ: usize = 128 << 10;
+/// A serial port gives this much at a read, however much it has.
+const PORT_READ: usize = 4096;
 const HEADER: usize = 8;
 
 /// A message that arrives, and how long its sender may make it.
@@ -117,11 +119,15 @@ impl<Out: Serialize, In: Incoming> Wire<Out, In> {
     pub fn fill(&mut self) -> io::Result<()> {
         self.received.drain(..std::mem::take(&mut self.taken));
         self.received.reserve(READ);
-        match read(&self.input, spare_capacity(&mut self.received)) {
-            Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
-            Ok(_) | Err(Errno::AGAIN | Errno::INTR) => Ok(()),
-            Err(errno) => Err(errno.into()),
+        for round in 0..READ / PORT_READ {
+            match read(&self.input, spare_capacity(&mut self.received)) {
+                Ok(PORT_READ) => {}
+                Ok(0) if round == 0 => return Err(ErrorKind::UnexpectedEof.into()),
+                Ok(_) | Err(Errno::AGAIN | Errno::INTR) => break,
+                Err(errno) => return Err(errno.into()),
+            }
         }
+        Ok(())
     }
 
     /// The next whole frame among those that have arrived.

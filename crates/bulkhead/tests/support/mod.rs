@@ -31,7 +31,8 @@ const NO_CGROUP: &str = "bulkhead: default limits are not enforced";
 
 /// Runs `test` as the present user and, if that is root, again as an unprivileged one.
 pub fn each_caller(test: impl Fn(&Host)) {
-    for user in [None].into_iter().chain(geteuid().is_root().then_some(Some(STRANGER))) {
+    let both = geteuid().is_root() && env::var_os("BULKHEAD_TEST_ONE_CALLER").is_none();
+    for user in [None].into_iter().chain(both.then_some(Some(STRANGER))) {
         eprintln!("caller: {}", user.unwrap_or(geteuid().as_raw()));
         test(&Host::of(user));
     }

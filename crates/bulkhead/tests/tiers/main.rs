@@ -51,6 +51,26 @@ fn a_change_on_the_host_shows_at_once_and_the_reverse() {
     }
 }
 
+/// Each call holds a pipe's lock while the guest fetches a page, and the agent uses that pipe too.
+#[test]
+fn a_command_can_write_and_read_through_pages_that_the_guest_has_yet_to_fetch() {
+    let program = "import mmap, os\n\
+                   pages = lambda name: mmap.mmap(os.open(name, os.O_RDWR), 0)\n\
+                   os.write(1, pages('mapped'))\n\
+                   os.sendfile(1, os.open('sent', os.O_RDONLY), 0, 5)\n\
+                   os.readv(0, [pages('filled')])";
+    let host = Host::new();
+    for (name, contents) in [("mapped", "one\n"), ("sent", "two\n"), ("filled", "....")] {
+        host.write(name, contents);
+    }
+    host.write("program.py", program);
+    let tier = host.prepare("microvm-warm");
+    let script =
+        format!("echo new | $RUN {tier} --timeout 120s -- /usr/bin/python3 -IS program.py");
+    assert_eq!(host.outside(&script).clean(), "one\ntwo");
+    assert_eq!(host.read("filled"), "new\n");
+}
+
 #[test]
 fn gvisor_limits_processes() {
     for variant in ["gvisor", "gvisor-2024"] {

@@ -44,9 +44,7 @@ fn relay() -> io::Result<()> {
     server.set_nodelay(true)?;
     let copy = |fd| rustix::io::dup(fd).map(std::fs::File::from);
     let (mut input, mut output) = (copy(rustix::stdio::stdin())?, copy(rustix::stdio::stdout())?);
-    // From the stack. A constant's page may have to be fetched while the pipe is locked, and a
-    // microVM's agent, which fetches it, would then wait for that pipe.
-    output.write_all(&std::hint::black_box(*b"+"))?;
+    output.write_all(b"+")?;
     let mut writer = server.try_clone()?;
     thread::Builder::new().spawn(move || {
         _ = pump(&mut input, &mut writer);

@@ -1,9 +1,7 @@
 //! What is particular to a virtual machine, in which the agent starts from nothing.
 
-use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::time::Duration;
@@ -19,12 +17,13 @@ use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
 use rustix::time::{ClockId, clock_settime};
 
 use super::init::{PLAIN, make_folder, mount_own, mount_tmpfs};
-use super::{VSOCK_PORT, Wire, network};
+use super::{Wire, dial_bridge, files, network};
 use crate::Step;
 use crate::protocol::{Fresh, Orders};
 
 /// Where the sandbox's files are mounted.
-const VIEW: &str = "/view";
+pub const VIEW: &str = "/view";
+const PORT: u8 = 1;
 const CGROUP: &str = "/cgroup/sandbox";
 const DEVICES: [(&str, u32, u32); 6] = [
     ("null", 1, 3),
@@ -60,15 +59,24 @@ pub fn boot() -> io::Result<Wire> {
     fs::write("/cgroup/cgroup.subtree_control", "+memory +pids").step("enable the controllers")?;
     [CGROUP, VIEW].into_iter().try_for_each(|path| make_folder(path.as_ref()))?;
 
-    let kind = std::env::args().nth(1).unwrap_or_default();
-    load(&kind)?;
-    if kind == "vsock" {
-        return Wire::over(guest::dial_host(VSOCK_PORT).step("connect to the bridge")?);
+    let word = |index| std::env::args().nth(index).unwrap_or_default();
+    let (link, sharing) = (word(1), word(2));
+    load(&link).and_then(|()| load(&sharing))?;
+    let vsock = link == "vsock";
+    let wire = if vsock { dial_bridge() } else { open_port(PORT) }?;
+    if sharing == "fuse" {
+        files::start(vsock)?;
     }
-    // The port appears, and then connects, a moment after its driver.
+    Ok(wire)
+}
+
+/// A serial port appears, and then connects, a moment after its driver.
+pub fn open_port(number: u8) -> io::Result<Wire> {
+    let end = format!("p{number}");
     loop {
-        let ports = fs::read_dir("/sys/class/virtio-ports")?.flatten();
-        for port in ports.map(|entry| Path::new("/devices").join(entry.file_name())) {
+        let names = fs::read_dir("/sys/class/virtio-ports")?.flatten().map(|it| it.file_name());
+        for name in names.filter(|name| name.to_string_lossy().ends_with(&end)) {
+            let port = Path::new("/devices").join(name);
             let Ok(port) = open(port, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()) else {
                 continue;
             };
@@ -109,7 +117,7 @@ fn load(group: &str) -> io::Result<()> {
 }
 
 pub fn warm_up() -> io::Result<()> {
-    ["fuse", "network"].into_iter().try_for_each(load)
+    load("network")
 }
 
 pub fn refresh(Fresh { time, seed }: Fresh) -> io::Result<()> {
@@ -135,25 +143,16 @@ pub fn counters() -> (u64, u64) {
     (count("memory.events", "oom_kill "), count("pids.events", "max "))
 }
 
-/// Sets the limits and mounts the view. Returns `/dev/fuse` if the agent has to serve that.
-pub fn furnish(orders: &Orders) -> io::Result<Option<File>> {
+/// Sets the limits, and mounts the view unless [`files`] has.
+pub fn furnish(orders: &Orders) -> io::Result<()> {
     orders.memory.into_iter().try_for_each(|bytes| set("memory.max", bytes))?;
     // Init is not one of the user's processes.
     orders.pids.into_iter().try_for_each(|pids| set("pids.max", u64::from(pids) + 1))?;
     load("network")?;
     if orders.virtiofs {
-        load("virtiofs")?;
-        return mount("view", VIEW, "virtiofs", PLAIN, None).map(|()| None).step("mount the files");
+        mount("view", VIEW, "virtiofs", PLAIN, None).step("mount the files")?;
     }
-    load("fuse")?;
-    let fuse =
-        open("/devices/fuse", OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
-    let options = CString::new(format!(
-        "fd={},rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions",
-        fuse.as_raw_fd()
-    ))?;
-    mount("view", VIEW, "fuse", PLAIN, &*options).step("mount the files")?;
-    Ok(Some(fuse.into()))
+    Ok(())
 }
 
 /// For init. Returns its `oom_score_adj`, which it can open no later.

@@ -1,14 +1,14 @@
 //! The guest's first process, and the bridge's other half. It starts an init, in a PID namespace
 //! from which the agent cannot be seen, and carries that init's jobs.
 
+mod files;
 mod gvisor;
 mod init;
 mod jobs;
 mod machine;
 mod network;
 
-use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 
 use bulkhead_jail::{Channel, Notice};
@@ -18,10 +18,10 @@ use rustix::process::Signal;
 pub use self::gvisor::PRELOAD_LIST;
 use self::jobs::Jobs;
 use self::network::Network;
+use crate::Step;
 use crate::protocol::{Flow, Fresh, Orders, StreamId, ToGuest, ToHost};
 use crate::streams::Streams;
 use crate::waits::Waits;
-use crate::wire::MAX_PAYLOAD;
 
 /// The agent's path, and so its zeroth argument, in each kind of guest.
 pub const IN_GVISOR: &str = "/dev/.bulkhead-agent";
@@ -36,15 +36,22 @@ pub fn main() -> io::Result<()> {
         return Err(io::Error::other("Bulkhead's agent runs only as a guest's first process"));
     }
     let wire = if in_machine() { machine::boot()? } else { gvisor::wire()? };
-    let (init, network, fuse, frozen, jobs) = Default::default();
-    let (streams, buffer) = (Streams::of_agent(), vec![0; MAX_PAYLOAD]);
-    let mut agent = Agent { wire, streams, jobs, init, network, fuse, buffer, frozen };
+    let (init, network, frozen, jobs) = Default::default();
+    let mut agent = Agent { wire, streams: Streams::of_agent(), jobs, init, network, frozen };
     loop {
         if let Err(error) = agent.turn() {
-            agent.wire.send(ToHost::Failed(error.to_string().chars().take(1000).collect()));
-            return agent.wire.drain();
+            return fail(&mut agent.wire, &error);
         }
     }
+}
+
+fn fail(wire: &mut Wire, error: &io::Error) -> io::Result<()> {
+    wire.send(ToHost::Failed(error.to_string().chars().take(1000).collect()));
+    wire.drain()
+}
+
+fn dial_bridge() -> io::Result<Wire> {
+    Wire::over(bulkhead_sys::guest::dial_host(VSOCK_PORT).step("connect to the bridge")?)
 }
 
 fn in_machine() -> bool {
@@ -57,9 +64,6 @@ struct Agent {
     jobs: Jobs,
     init: Option<Channel>,
     network: Option<Network>,
-    /// `/dev/fuse`, where files come over the wire. The agent itself must never touch those files.
-    fuse: Option<File>,
-    buffer: Vec<u8>,
     frozen: bool,
 }
 
@@ -68,7 +72,6 @@ enum Event {
     Frames,
     Room,
     Notice,
-    Files,
     Stream(StreamId),
     Network(usize),
 }
@@ -84,7 +87,6 @@ impl Agent {
             self.streams.waits(&mut waits, Event::Stream, congested);
         }
         if !self.frozen && !congested {
-            self.fuse.iter().for_each(|fuse| waits.input(Event::Files, fuse.as_fd()));
             self.network.iter().for_each(|network| network.waits(&mut waits, Event::Network));
             self.init.iter().for_each(|init| waits.input(Event::Notice, init.as_fd()));
         }
@@ -94,7 +96,6 @@ impl Agent {
                 Event::Frames => self.wire.fill()?,
                 Event::Room => {}
                 Event::Notice => self.hear_init()?,
-                Event::Files => self.pass_request()?,
                 Event::Stream(id) => self.streams.advance(id, flags, &mut self.wire),
                 Event::Network(index) => {
                     let Some(network) = &self.network else { continue };
@@ -130,8 +131,7 @@ impl Agent {
             }
             ToGuest::Dial(id, port) => network::dial(id, port, streams, wire)?,
             ToGuest::Answer(client) => network.iter().for_each(|it| it.answer(client, &payload)),
-            // The kernel refuses a reply to a request that was interrupted meanwhile.
-            ToGuest::Files => _ = self.fuse.as_ref().map(|mut fuse| fuse.write(&payload)),
+            ToGuest::Files => return Err(ErrorKind::InvalidInput.into()),
             ToGuest::Flow(flow) => {
                 match (flow, init) {
                     (Flow::End { id, .. }, Some(init)) => jobs.signal_for(id, Signal::HUP, init),
@@ -170,7 +170,7 @@ impl Agent {
     fn become_sandbox(&mut self, orders: &Orders, fresh: Fresh) -> io::Result<()> {
         if in_machine() {
             self.thaw(fresh)?;
-            self.fuse = machine::furnish(orders)?;
+            machine::furnish(orders)?;
             self.network = Some(Network::new(orders)?);
         }
         self.init = Some(init::start(orders)?);
@@ -198,15 +198,6 @@ impl Agent {
                 }
                 self.jobs.hear(notice, &mut self.streams, &mut self.wire);
             }
-        }
-        Ok(())
-    }
-
-    fn pass_request(&mut self) -> io::Result<()> {
-        match self.fuse.as_ref().map(|mut fuse| fuse.read(&mut self.buffer)) {
-            Some(Ok(length)) => self.wire.send_with(ToHost::Files, &self.buffer[..length]),
-            Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => return Err(error),
-            _ => {}
         }
         Ok(())
     }

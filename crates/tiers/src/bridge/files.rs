@@ -1,14 +1,15 @@
 //! Serves the sandbox's files to a virtual machine, with virtiofsd's server as a library.
 //!
-//! Requests come through a virtiofs device, or over the wire where there can be none: Firecracker
+//! Requests come through a virtiofs device, or over a wire where there can be none: Firecracker
 //! lacks the device, and QEMU before 8.2 cannot save a machine that has one.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bulkhead_jail::monitor::VIEW;
+use rustix::event::PollFlags;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, getrlimit};
 use vhost::vhost_user::{Backend, Listener};
@@ -23,8 +24,9 @@ use virtiofsd::server::Server;
 use virtiofsd::vhost_user::VhostUserFsBackend;
 use vm_memory::{Bytes, GuestAddress, GuestMemoryAtomic, GuestMemoryMmap};
 
-use super::Wire;
-use crate::protocol::ToGuest;
+use super::{Wire, guest_says};
+use crate::protocol::{Fresh, ToGuest, ToHost};
+use crate::waits::Waits;
 use crate::wire::{MAX_PAYLOAD, broken};
 
 /// How long the guest may take a name or a file's attributes for unchanged.
@@ -72,15 +74,18 @@ pub fn serve_virtiofs(socket: &str) -> io::Result<()> {
     Ok(())
 }
 
-/// The server for requests that come over the wire.
+/// The server for requests that come over a wire.
 pub struct Files {
+    wire: Wire,
+    /// Whether the guest has yet to answer a freeze.
+    freezing: bool,
     server: Server<PassthroughFs>,
     memory: GuestMemoryMmap<BitmapMmapRegion>,
 }
 
 impl Files {
     /// With `saved`, it knows the files that the guest knew then, by their paths.
-    pub fn new(saved: Option<&[u8]>) -> io::Result<Self> {
+    pub fn new(wire: Wire, saved: Option<&[u8]>) -> io::Result<Self> {
         let whole = [(GuestAddress(0), REPLY as usize + MAX_PAYLOAD)];
         let memory = GuestMemoryMmap::from_ranges(&whole).map_err(failure)?;
         // No flags, one entry, and that is the first descriptor.
@@ -91,7 +96,7 @@ impl Files {
             state.write_all(saved).and_then(|()| state.rewind())?;
             server.deserialize_and_apply(state)?;
         }
-        Ok(Self { server, memory })
+        Ok(Self { wire, freezing: false, server, memory })
     }
 
     pub fn save(&self) -> io::Result<Vec<u8>> {
@@ -102,12 +107,63 @@ impl Files {
         state.rewind().and_then(|()| state.read_to_end(&mut saved)).map(|_| saved)
     }
 
-    pub fn serve(&self, request: &[u8], wire: &mut Wire) -> io::Result<()> {
-        let reply = self.answer(request).ok_or_else(|| broken("a malformed request for a file"))?;
-        if !reply.is_empty() {
-            wire.send_with(ToGuest::Files, &reply);
+    /// The guest sends no request before this.
+    pub fn thaw(&mut self, fresh: Fresh) {
+        self.wire.send(ToGuest::Thaw(fresh));
+    }
+
+    /// The first round ends the guest's requests, and the second delivers our last replies.
+    pub fn freeze(&mut self, deadline: Instant) -> io::Result<()> {
+        for _ in 0..2 {
+            self.wire.send(ToGuest::Freeze);
+            self.freezing = true;
+            while self.freezing {
+                let left = deadline.checked_duration_since(Instant::now());
+                let mut waits = Waits::default();
+                self.waits(&mut waits, ());
+                waits.wait(Some(left.ok_or(io::ErrorKind::TimedOut)?))?;
+                self.advance()?;
+            }
         }
         Ok(())
+    }
+
+    pub fn waits<'a, Name: Copy>(&'a self, waits: &mut Waits<'a, Name>, name: Name) {
+        if !self.wire.congested() {
+            waits.input(name, self.wire.input());
+        }
+        self.wire.blocked().into_iter().for_each(|fd| waits.add(name, fd, PollFlags::OUT));
+    }
+
+    /// Answers the requests that have arrived, as far as the guest takes the replies.
+    pub fn advance(&mut self) -> io::Result<()> {
+        self.serve_all()?;
+        if !self.wire.congested() {
+            self.wire.fill()?;
+        }
+        self.serve_all()
+    }
+
+    fn serve_all(&mut self) -> io::Result<()> {
+        loop {
+            self.wire.flush()?;
+            if self.wire.congested() {
+                return Ok(());
+            }
+            match self.wire.next()? {
+                None => return Ok(()),
+                Some((ToHost::Files, request)) => {
+                    let reply = self.answer(&request);
+                    let reply = reply.ok_or_else(|| broken("a malformed request for a file"))?;
+                    if !reply.is_empty() {
+                        self.wire.send_with(ToGuest::Files, &reply);
+                    }
+                }
+                Some((ToHost::Frozen, _)) if self.freezing => self.freezing = false,
+                Some((ToHost::Failed(why), _)) => return Err(guest_says(&why)),
+                Some(_) => return Err(broken("a message out of turn")),
+            }
+        }
     }
 
     fn answer(&self, request: &[u8]) -> Option<Vec<u8>> {

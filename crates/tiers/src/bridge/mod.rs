@@ -26,7 +26,7 @@ use self::jobs::Jobs;
 use self::network::Network;
 pub use self::snapshot::Snapshot;
 use crate::Step;
-use crate::monitors::{Log, Monitor, Running};
+use crate::monitors::{Log, Monitor, Running, Started};
 use crate::protocol::{Fresh, Orders, StreamId, ToGuest, ToHost};
 use crate::streams::Streams;
 use crate::waits::Waits;
@@ -60,12 +60,16 @@ pub fn main() -> io::Result<()> {
     init.send(&Notice::Failed(why + &log.last_words()), &[])
 }
 
+fn guest_says(why: &str) -> io::Error {
+    io::Error::other(format!("the guest says: {why}"))
+}
+
 struct Bridge<'a> {
     init: &'a Channel,
     wire: Wire,
     streams: Streams,
     jobs: Jobs,
-    /// A gVisor guest uses the jail's network by itself.
+    /// A gVisor guest uses the jail's network by itself, and one that only warms up has none.
     network: Option<Network>,
     files: Option<Files>,
     machine: Option<Running>,
@@ -80,6 +84,7 @@ enum Event {
     Frames,
     Room,
     Log,
+    Files,
     Stream(StreamId),
     Network(network::Event),
 }
@@ -93,20 +98,21 @@ impl<'a> Bridge<'a> {
         setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
 
         let mut snapshot = monitor.resumes().then(Snapshot::open).transpose()?;
-        let (wire, machine) = monitor.start(output, snapshot.as_mut())?;
+        let Started { wire, files, machine } = monitor.start(output, snapshot.as_mut())?;
+        let served = snapshot.and_then(Snapshot::into_files);
+        let files = files.map(|wire| Files::new(wire, served.as_deref()));
         let mut bridge = Self::new(init, wire);
-        bridge.machine = machine;
+        (bridge.machine, bridge.files) =
+            (machine, files.transpose().step("start the file server")?);
         let Some(orders) = orders else {
             bridge.wire.send(ToGuest::WarmUp);
             return Ok(bridge);
         };
-        let served = snapshot.and_then(Snapshot::into_files);
         if !matches!(monitor, Monitor::Gvisor { .. }) {
             bridge.network = Some(Network::new(&orders).step("listen for published ports")?);
-            let files = (!orders.virtiofs).then(|| Files::new(served.as_deref()));
-            bridge.files = files.transpose().step("start the file server")?;
         }
         let fresh = Fresh::now()?;
+        bridge.files.iter_mut().for_each(|files| files.thaw(fresh));
         bridge.wire.send(match served {
             Some(_) => ToGuest::Wake(fresh),
             None => ToGuest::Orders(orders.into(), fresh),
@@ -145,6 +151,7 @@ impl<'a> Bridge<'a> {
             self.network.iter().for_each(|network| network.waits(&mut waits, Event::Network));
         }
         self.wire.blocked().into_iter().for_each(|fd| waits.add(Event::Room, fd, PollFlags::OUT));
+        self.files.iter().for_each(|files| files.waits(&mut waits, Event::Files));
         log.source().into_iter().for_each(|fd| waits.input(Event::Log, fd));
         self.streams.waits(&mut waits, Event::Stream, congested);
         waits.input(Event::Request, self.init.as_fd());
@@ -155,6 +162,7 @@ impl<'a> Bridge<'a> {
                 Event::Frames => self.wire.fill().and_then(|()| self.hear_all()).map(drop)?,
                 Event::Room => {}
                 Event::Log => log.read(),
+                Event::Files => self.files.iter_mut().try_for_each(Files::advance)?,
                 Event::Stream(id) => {
                     self.jobs.pass_sizes(&self.streams, &mut self.wire);
                     self.streams.advance(id, flags, &mut self.wire);
@@ -198,12 +206,12 @@ impl<'a> Bridge<'a> {
     }
 
     fn hear(&mut self, message: ToHost, payload: &[u8]) -> io::Result<()> {
-        let Self { init, wire, streams, jobs, network, files, .. } = self;
-        match (message, network, files) {
+        let Self { init, wire, streams, jobs, network, .. } = self;
+        match (message, network) {
             (ToHost::Booted, ..) if self.deadline.take().is_some() => {
                 init.send(&Notice::Ready(Vec::new()), &[])
             }
-            (ToHost::Failed(why), ..) => Err(io::Error::other(format!("the guest says: {why}"))),
+            (ToHost::Failed(why), ..) => Err(guest_says(&why)),
             (ToHost::Started(id), ..) => jobs.started(id, init),
             (ToHost::Pid(id, pid), ..) => jobs.has_pid(id, pid),
             (ToHost::Stopped(id, signal), ..) => jobs.stopped(id, signal, init),
@@ -223,16 +231,15 @@ impl<'a> Bridge<'a> {
                 true => Ok(()),
             },
             (ToHost::Flow(flow), ..) => streams.obey(flow, payload, wire),
-            (ToHost::Dial(id, target), Some(network), _) => network.dial(id, target, streams, wire),
-            (ToHost::Query(client), Some(network), _) => {
+            (ToHost::Dial(id, target), Some(network)) => network.dial(id, target, streams, wire),
+            (ToHost::Query(client), Some(network)) => {
                 network.query(client, payload);
                 Ok(())
             }
-            (ToHost::Refused { to, datagram }, Some(_), _) => {
+            (ToHost::Refused { to, datagram }, Some(_)) => {
                 network::repeat(to, datagram);
                 Ok(())
             }
-            (ToHost::Files, _, Some(files)) => files.serve(payload, wire),
             _ => Err(broken("a message out of turn")),
         }
     }

@@ -20,11 +20,11 @@ use crate::protocol::{Fresh, ToGuest, ToHost};
 use crate::waits::Waits;
 
 const MAGIC: &[u8; 16] = b"bulkhead memory\n";
-/// It also stands for the protocol, since a snapshot holds the agent that speaks it.
+/// Of the file alone: its agent is only ever resumed by the build of Bulkhead that saved it.
 const VERSION: u32 = 1;
 const PAGE: usize = 4096;
 const MAX_HEADER: u64 = 256 << 20;
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Header {
@@ -154,15 +154,21 @@ impl Bridge<'_> {
                 .map(|()| (Request::GoOn, Vec::new()));
         };
         // The first round ends the guest's requests, and the second delivers our last replies. Then
-        // no frame is half-way along the wire.
-        self.freeze().and_then(|()| self.freeze()).step("freeze the guest")?;
+        // no frame is half-way along the wire. Files come last, since the agent may wait for one.
+        let deadline = Instant::now() + PATIENCE;
+        self.freeze(deadline)
+            .and_then(|()| self.freeze(deadline))
+            .and_then(|()| self.files.iter_mut().try_for_each(|files| files.freeze(deadline)))
+            .step("freeze the guest")?;
         let devices = machine.stop().step("stop the guest")?;
-        if self.files.is_none() {
+        let is_sandbox = self.network.is_some();
+        if !is_sandbox {
             forget_initrd(machine.memory())?;
         }
         loop {
             let saved = out.map_or(Ok(()), |out| {
-                let files = self.files.as_ref().map(Files::save).transpose()?;
+                let files =
+                    self.files.as_ref().filter(|_| is_sandbox).map(Files::save).transpose()?;
                 let header = Header { devices: devices.clone(), files, runs: Vec::new() };
                 write(out.into(), header, machine.memory())
             });
@@ -172,15 +178,16 @@ impl Bridge<'_> {
                 other => {
                     machine.resume().step("resume the guest")?;
                     self.machine = Some(machine);
-                    self.wire.send(ToGuest::Thaw(Fresh::now()?));
+                    let fresh = Fresh::now()?;
+                    self.files.iter_mut().for_each(|files| files.thaw(fresh));
+                    self.wire.send(ToGuest::Thaw(fresh));
                     return Ok(other);
                 }
             }
         }
     }
 
-    fn freeze(&mut self) -> io::Result<()> {
-        let deadline = Instant::now() + PATIENCE;
+    fn freeze(&mut self, deadline: Instant) -> io::Result<()> {
         self.wire.send(ToGuest::Freeze);
         // What we send from here on waits until the next round, or until the machine is saved.
         let mut due = self.wire.unsent();
@@ -199,7 +206,9 @@ impl Bridge<'_> {
             if let Some(output) = self.wire.blocked().filter(|_| due > 0) {
                 waits.add((), output, PollFlags::OUT);
             }
+            self.files.iter().for_each(|files| files.waits(&mut waits, ()));
             waits.wait(Some(left))?;
+            self.files.iter_mut().try_for_each(Files::advance)?;
             self.wire.fill()?;
         }
     }

@@ -1,16 +1,16 @@
-//! Firecracker. It has no virtiofs, so the wire, a vsock connection, carries the files too.
+//! Firecracker. It has no virtiofs, so a second vsock connection carries the files.
 //!
 //! This is written from Firecracker's published API, and has not been run.
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
-use std::process::Command;
+use std::process::{Child, Command};
 use std::time::Duration;
 use std::{fs, io};
 
 use serde_json::{Value, json};
 
-use super::{KERNEL, Machine, boot_arguments, path_of};
+use super::{KERNEL, Machine, Started, boot_arguments, path_of};
 use crate::agent::VSOCK_PORT;
 use crate::bridge::Wire;
 use crate::waits::Waits;
@@ -27,7 +27,7 @@ fn configuration(machine: &Machine, initrd: &str) -> Value {
         "boot-source": {
             "kernel_image_path": format!("{KERNEL}/{}", kernel::IMAGE),
             "initrd_path": initrd,
-            "boot_args": boot_arguments("reboot=k", "vsock"),
+            "boot_args": boot_arguments("reboot=k", "vsock", false),
         },
         "drives": [],
         "machine-config": {"vcpu_count": machine.cpus.min(MAX_CPUS), "mem_size_mib": machine.memory_mib},
@@ -35,12 +35,17 @@ fn configuration(machine: &Machine, initrd: &str) -> Value {
     })
 }
 
-pub fn start(mut command: Command, machine: &Machine) -> io::Result<Wire> {
+pub fn start(mut command: Command, machine: &Machine) -> io::Result<Started> {
     let initrd = kernel::initrd()?;
     fs::write(CONFIGURATION, configuration(machine, &path_of(&initrd)?).to_string())?;
     let listener = UnixListener::bind(format!("{SOCKET}_{VSOCK_PORT}"))?;
     command.args(["--no-api", "--config-file", CONFIGURATION]);
     let mut child = command.spawn().step("start Firecracker")?;
+    let (wire, files) = (accept(&listener, &mut child)?, accept(&listener, &mut child)?);
+    Ok(Started { wire, files: Some(files), machine: None })
+}
+
+fn accept(listener: &UnixListener, child: &mut Child) -> io::Result<Wire> {
     let step = Duration::from_millis(50);
     for _ in 0..PATIENCE.as_millis() / step.as_millis() {
         let mut waits = Waits::default();

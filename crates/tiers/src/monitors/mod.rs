@@ -35,6 +35,15 @@ pub enum Monitor {
     Firecracker(Machine),
 }
 
+/// What a monitor gives once it runs.
+pub struct Started {
+    pub wire: Wire,
+    /// For the files of a machine without virtiofs.
+    pub files: Option<Wire>,
+    /// For a machine that can be saved.
+    pub machine: Option<Running>,
+}
+
 /// A virtual machine.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Machine {
@@ -66,12 +75,11 @@ impl Monitor {
         matches!(self, Self::Qemu(Machine { resumes: true, .. }))
     }
 
-    /// There is a [`Running`] for a machine that can be saved.
     pub fn start(
         &self,
         output: PipeWriter,
         snapshot: Option<&mut Snapshot>,
-    ) -> io::Result<(Wire, Option<Running>)> {
+    ) -> io::Result<Started> {
         let command = |program: &Path| {
             let mut command = Command::new(program);
             command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
@@ -79,23 +87,23 @@ impl Monitor {
         };
         match self {
             Self::Gvisor { program, kvm } => {
-                gvisor::start(command, program, *kvm).map(|wire| (wire, None))
+                let wire = gvisor::start(command, program, *kvm)?;
+                Ok(Started { wire, files: None, machine: None })
             }
             Self::Qemu(machine) => qemu::start(command(&machine.program)?, machine, snapshot),
-            Self::Firecracker(machine) => {
-                firecracker::start(command(&machine.program)?, machine).map(|it| (it, None))
-            }
+            Self::Firecracker(machine) => firecracker::start(command(&machine.program)?, machine),
         }
     }
 }
 
-/// The kernel's arguments. Those after `--` are the agent's.
-fn boot_arguments(own: &str, wire: &str) -> String {
+/// The kernel's arguments. Those after `--` are the agent's: the modules for its wire and files.
+fn boot_arguments(own: &str, wire: &str, virtiofs: bool) -> String {
+    let files = if virtiofs { "virtiofs" } else { "fuse" };
     let agent = crate::agent::IN_MACHINE;
     format!(
         "console=ttyS0 quiet loglevel=3 panic=-1 pci=off cryptomgr.notests swiotlb=noforce \
          i8042.noaux i8042.nomux i8042.dumbkbd initcall_blacklist={SKIPPED} {own} \
-         rdinit={agent} -- {wire}"
+         rdinit={agent} -- {wire} {files}"
     )
 }
 

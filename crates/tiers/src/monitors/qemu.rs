@@ -1,4 +1,4 @@
-//! QEMU's microvm machine. Its only devices are a serial port for the wire, and virtiofs.
+//! QEMU's microvm machine. Its only devices are serial ports for the wires, and virtiofs.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::{Value, json};
 
-use super::{KERNEL, Machine, boot_arguments, hand_down, path_of, widen_descriptor_table};
+use super::{KERNEL, Machine, Started, boot_arguments, hand_down, path_of, widen_descriptor_table};
 use crate::bridge::{Snapshot, Wire, serve_virtiofs};
 use crate::waits::Waits;
 use crate::{Step, kernel};
@@ -35,20 +35,22 @@ pub fn start(
     mut command: Command,
     machine: &Machine,
     snapshot: Option<&mut Snapshot>,
-) -> io::Result<(Wire, Option<Running>)> {
+) -> io::Result<Started> {
     let Machine { memory_mib, cpus, .. } = machine;
     let memory = File::from(memfd_create("guest", MemfdFlags::CLOEXEC)?);
     memory.set_len(memory_mib << 20)?;
     let ((wire, guest_end), (control, qemu_end)) = (UnixStream::pair()?, UnixStream::pair()?);
+    let (files, files_end) = (!machine.virtiofs).then(UnixStream::pair).transpose()?.unzip();
     let mut words = format!(
         "-machine microvm,memory-backend=ram,rtc=on,pit=on,pic=on -m {memory_mib} -smp {cpus} \
          -object memory-backend-file,id=ram,size={memory_mib}M,share=on,mem-path={} \
          -nodefaults -no-user-config -display none -no-reboot -serial stdio \
          -sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny \
-         -global virtio-mmio.force-legacy=false -device virtio-serial-device,max_ports=2 \
+         -global virtio-mmio.force-legacy=false -device virtio-serial-device,max_ports={} \
          -chardev socket,id=wire,fd={} -device virtserialport,chardev=wire,nr=1 \
          -chardev socket,id=control,fd={} -mon control,mode=control",
         path_of(&memory)?,
+        2 + u8::from(files.is_some()),
         hand_down(&guest_end)?,
         hand_down(&qemu_end)?,
     );
@@ -56,7 +58,12 @@ pub fn start(
         true => " -accel kvm -cpu host",
         false => " -accel tcg,tb-size=128 -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand",
     };
-    if machine.virtiofs {
+    if let Some(end) = &files_end {
+        words += &format!(
+            " -chardev socket,id=files,fd={} -device virtserialport,chardev=files,nr=2",
+            hand_down(end)?
+        );
+    } else {
         widen_descriptor_table();
         serve_virtiofs(FILES_SOCKET).step("start the file server")?;
         words += &format!(
@@ -77,12 +84,13 @@ pub fn start(
             own += " retain_initrd";
         }
         command.args(["-initrd", &path_of(&initrd)?]);
-        command.args(["-append", &boot_arguments(&format!("reboot=t {own}"), "serial")]);
+        let arguments = boot_arguments(&format!("reboot=t {own}"), "serial", machine.virtiofs);
+        command.args(["-append", &arguments]);
     }
     let mut devices = File::from(memfd_create("devices", MemfdFlags::CLOEXEC)?);
     let devices_number = hand_down(&devices)?;
     command.spawn().step("start QEMU")?;
-    drop((command, guest_end, qemu_end));
+    drop((command, guest_end, files_end, qemu_end));
 
     control.set_read_timeout(Some(PATIENCE))?;
     let mut running = Running { control: BufReader::new(control), greeted: false, memory };
@@ -91,7 +99,9 @@ pub fn start(
         devices.write_all(snapshot.devices()).and_then(|()| devices.rewind())?;
         running.load(devices_number).step("resume the snapshot of memory")?;
     }
-    Ok((Wire::over(wire.into())?, (!machine.virtiofs).then_some(running)))
+    let files = files.map(|it| Wire::over(it.into())).transpose()?;
+    let machine = (!machine.virtiofs).then_some(running);
+    Ok(Started { wire: Wire::over(wire.into())?, files, machine })
 }
 
 /// An emulated guest reads the host's cycle counter, and cannot measure its rate on a busy host.
