@@ -1,0 +1,1 @@
+mkdir scripts; ln -s "$(command -v bulkhead)" scripts/

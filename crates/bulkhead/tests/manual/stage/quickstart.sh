@@ -1,0 +1,1 @@
+mkdir ~/.ssh; echo planted >~/.ssh/id_ed25519
