@@ -78,8 +78,8 @@ def calls(script):
 def refusal(words):
     """`--help` comes last, so that the parser reads all else and the command does nothing."""
     ran = bulkhead(*words, "--help")
-    if ran.returncode:
-        return ran.stderr
+    if "Usage:" not in ran.stdout:
+        return ran.stderr or "`--help` was taken as the command's own; put `--` before the command"
     # The values of the policy's flags are read later, by the loader.
     shared, own = described("policy", "show")[1], []
     for flag, value in pairwise(words):
