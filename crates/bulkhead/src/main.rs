@@ -62,6 +62,8 @@ const COMMANDS: &[Entry] = &[
     Entry::of::<commands::export::Export>("export"),
     Entry::of::<commands::probe::Probe>("probe"),
     Entry::of::<commands::proxy::Proxy>("proxy"),
+    Entry::of::<commands::completions::Completions>("completions"),
+    Entry::of::<commands::man::Man>("man"),
 ];
 
 bulkhead_sys::entry!(start);

@@ -6,6 +6,7 @@ pub mod audit;
 pub mod browser;
 pub mod check;
 pub mod code;
+pub mod completions;
 pub mod context;
 pub mod cp;
 pub mod create;
@@ -22,6 +23,7 @@ pub mod learn;
 pub mod login;
 pub mod logs;
 pub mod ls;
+pub mod man;
 pub mod mcp;
 pub mod pause;
 pub mod policy;
@@ -91,14 +93,9 @@ impl Entry {
 /// Runs the subcommand that `args` names. Only that one is built, so the others add nothing to
 /// its start-up time.
 pub fn dispatch(entries: &[Entry], args: Vec<OsString>) -> Result<ExitCode, Error> {
-    let root = Command::new("bulkhead").bin_name("bulkhead").subcommand_required(true);
     let root = match entries.iter().find(|entry| args.get(1).is_some_and(|arg| arg == entry.name)) {
-        Some(entry) => root.disable_help_subcommand(true).subcommand(entry.command()),
-        None => root
-            .version(env!("CARGO_PKG_VERSION"))
-            .about("Runs an AI agent, or its code, so that it reaches only what it was granted")
-            .arg_required_else_help(true)
-            .subcommands(entries.iter().map(Entry::command)),
+        Some(entry) => root().disable_help_subcommand(true).subcommand(entry.command()),
+        None => whole(entries),
     };
     let mut matches = match root.try_get_matches_from(args) {
         Ok(matches) => matches,
@@ -109,6 +106,19 @@ pub fn dispatch(entries: &[Entry], args: Vec<OsString>) -> Result<ExitCode, Erro
     });
     let (entry, mut matches) = chosen.ok_or_else(|| Error::new("a subcommand is needed"))?;
     (entry.run)(&mut matches)
+}
+
+fn root() -> Command {
+    Command::new("bulkhead").bin_name("bulkhead").subcommand_required(true)
+}
+
+/// The command with every subcommand built.
+fn whole(entries: &[Entry]) -> Command {
+    root()
+        .version(env!("CARGO_PKG_VERSION"))
+        .about("Runs an AI agent, or its code, so that it reaches only what it was granted")
+        .arg_required_else_help(true)
+        .subcommands(entries.iter().map(Entry::command))
 }
 
 fn help_or_usage(error: &clap::Error) -> Result<ExitCode, Error> {
