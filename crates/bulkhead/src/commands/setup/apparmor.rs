@@ -1,6 +1,6 @@
 //! `bulkhead setup apparmor`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{env, fs};
 
@@ -26,6 +26,9 @@ pub struct Apparmor {
     /// Print the profiles, and install nothing
     #[arg(long)]
     print: bool,
+    /// For packagers: write the files beneath this root, for /usr/bin/bulkhead, and load nothing
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["plan", "print"])]
+    package_root: Option<PathBuf>,
     #[command(flatten)]
     flags: PlanFlags,
 }
@@ -41,6 +44,9 @@ impl Apparmor {
             files.push((profile.name.clone(), file(&[profile])));
         } else {
             files.push(("bulkhead-jail".into(), file(&[false, true].map(Profile::general))));
+            if let Some(root) = &self.package_root {
+                return package(root, &files[0].1);
+            }
             // An older parser does not know the rule, and its kernel does not need it.
             if Path::new(FOLDER).join("abi/4.0").exists() {
                 files.push((
@@ -54,6 +60,21 @@ impl Apparmor {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// The second file is kept out of AppArmor's folder, since only some parsers know its rule.
+fn package(root: &Path, jail: &str) -> Result<ExitCode, Error> {
+    let namespaces = Profile::for_namespaces("/usr/bin/bulkhead".as_ref());
+    for (folder, name, text) in [
+        (&FOLDER[1..], "bulkhead-jail", jail),
+        ("usr/share/bulkhead/apparmor", "bulkhead-userns", &namespaces),
+    ] {
+        let folder = root.join(folder);
+        fs::create_dir_all(&folder)
+            .and_then(|()| fs::write(folder.join(name), text))
+            .map_err(|cause| Error::io("write to", &folder, cause))?;
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn install(name: &str, text: &str) -> Result<(), Error> {
