@@ -23,7 +23,7 @@ TITLES = {
     "check": "Checking containers",
 }
 # The plot's lines are ROW apart. A ratio of 1 is at CENTRE, and each doubling is OCTAVE wide.
-WIDTH, ROW, LABELS, CENTRE, OCTAVE = 900, 16, 440, 680, 52
+WIDTH, ROW, LABELS, CENTRE, OCTAVE = 810, 16, 350, 585, 52
 BETTER, WORSE, FAINT = "#1f77b4", "#d9731a", "#d0d0d0"
 
 

@@ -67,7 +67,7 @@ def build(bench: Bench) -> None:
     both = {"no sandbox": [], OURS: lifted}
     samples: dict[str, list[float]] = {name: [] for name in both}
     for turn in range(bench.rounds(2)):
-        for name in sorted(both, reverse=turn % 2 == 1):
+        for name in sorted(both, reverse=turn % 2 == 0):
             shutil.rmtree("target", ignore_errors=True)
             samples[name].append(timed([*both[name], *cargo]) / 1000)
     bench.report("A cold `cargo build`, limits lifted", "s", samples)
