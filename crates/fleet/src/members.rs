@@ -255,6 +255,15 @@ impl Members {
 
     /// Renews this pod's Lease, or makes it.
     pub async fn announce(&self, notice: &Notice) -> Result<()> {
+        // A renewal that was given up on may still have arrived.
+        match self.renew(notice).await? || self.renew(notice).await? {
+            true => Ok(()),
+            false => Err(Error(format!("another server renews the Lease {}; stop it", self.own))),
+        }
+    }
+
+    /// Says whether no other write came first.
+    async fn renew(&self, notice: &Notice) -> Result<bool> {
         let (api, step) = (self.cluster.leases(), format!("renew the Lease {}", self.own));
         let (mut last, labels) = (self.lease.lock().await, self.cluster.labels(KIND));
         let known = match last.take() {
@@ -282,8 +291,7 @@ impl Members {
             true => Cluster::call(&step, api.replace(&self.own, &plain, &lease)).await?,
             false => Cluster::call(&step, api.create(&plain, &lease)).await?,
         };
-        let raced = || Error(format!("cannot {step}: another has written it"));
-        last.as_ref().map(drop).ok_or_else(raced)
+        Ok(last.is_some())
     }
 
     /// Deletes this pod's Lease, so that nobody asks for it any more.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import warnings
 from collections.abc import Mapping
 from typing import Any, Generic, Literal, TypeVar, Unpack
 
@@ -33,7 +34,10 @@ class BaseClient(Session[Mode], Generic[Mode, S]):
         while True:
             page = await self._wire.ask("GET", route, **query)
             found += page[key]
-            if page["next"] is None:
+            if pods := page.get("unanswered"):
+                lacking = f"the list of {key} leaves out {', '.join(pods)}: no answer came"
+                warnings.warn(lacking, RuntimeWarning, stacklevel=1)
+            if page.get("next") is None:
                 return found
             query["after"] = page["next"]
 
@@ -70,7 +74,7 @@ class BaseClient(Session[Mode], Generic[Mode, S]):
 
     @call
     async def snapshots(self) -> builtins.list[str]:
-        return [it["name"] for it in (await self._wire.ask("GET", "/v1/snapshots"))["snapshots"]]
+        return [it["name"] for it in await self._pages("/v1/snapshots", "snapshots")]
 
     @call
     async def remove_snapshot(self, name: str) -> None:

@@ -104,6 +104,7 @@ class Info:
     image: str | None = None
     metadata: dict[str, str] = field(default_factory=dict)
     grants: dict[str, Any] = field(default_factory=dict)
+    pod: str | None = None
 
 
 @dataclass(frozen=True)

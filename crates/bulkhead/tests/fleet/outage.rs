@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::cluster::Cluster;
 use crate::rig::{Fleet, soon};
 use crate::server::Answer;
-use crate::support::Host;
+use crate::support::{Host, Ran, installed};
 
 #[test]
 fn a_killed_pods_sandboxes_give_a_clear_error_until_it_is_back() {
@@ -42,6 +42,15 @@ fn a_killed_pods_sandboxes_give_a_clear_error_until_it_is_back() {
             assert!(client.get(path).head.contains("bulkhead-unanswered: fleet-2"), "{path}");
         }
     }
+    let list = "
+import sys, bulkhead_sandbox
+with bulkhead_sandbox.Client(url=sys.argv[1], token=sys.argv[2]) as client:
+    print(*(it.pod for it in client.list()))";
+    let mut python = fleet.pods[0].host.command(installed("test-venvs/python-agents/bin/python"));
+    python.env("PYTHONPATH", concat!(env!("CARGO_MANIFEST_DIR"), "/../../python/src"));
+    let listed = Ran::of(python.args(["-B", "-c", list, &client.url, &client.key]));
+    assert!(listed.ok() == "fleet-1" && listed.stderr.contains("leaves out fleet-2"), "{listed:?}");
+
     fleet.pods[2].spawn();
     fleet.settle();
     assert_eq!(lost.sh("cat file"), "mine");

@@ -14,7 +14,7 @@ use super::Fleet;
 use crate::db::random;
 use crate::error::{Kind, Result};
 use crate::http::{Shared, whole_body};
-use crate::manager::Caller;
+use crate::manager::{Caller, lock};
 
 /// A pod with more of its memory in use gets nothing new.
 const FULL: f32 = 0.9;
@@ -32,12 +32,14 @@ fn fullness(load: Load) -> f32 {
 ///
 /// Loads are up to two seconds old. If every pod chose the emptiest, they would all crowd it. So
 /// only two others compete with `own`, which wins a tie since it saves a hop.
-fn rank(pods: &mut Vec<(Member, Load)>, seed: &[u8], own: Option<&str>) {
-    pods.retain(|(_, load)| load.memory < FULL);
-    let draw = |pod: &Member| digest(&SHA256, &[pod.name.as_bytes(), seed].concat());
-    pods.sort_by_cached_key(|(pod, _)| (Some(&*pod.name) != own, draw(pod).as_ref().to_vec()));
+fn rank(pods: &mut Vec<(String, Load)>, seed: &[u8], own: Option<&str>) {
+    pods.retain(|(_, load)| load.memory < FULL && load.max_sandboxes > 0);
+    let draw = |pod: &str| digest(&SHA256, &[pod.as_bytes(), seed].concat());
+    pods.sort_by_cached_key(|(pod, _)| (Some(&**pod) != own, draw(pod).as_ref().to_vec()));
+    // The first for a key stays first: the sandbox that filled it may be this very one.
+    let fixed = usize::from(own.is_none()).min(pods.len());
+    pods[fixed..].sort_by_key(|(_, load)| load.sandboxes >= load.max_sandboxes);
     if own.is_some() {
-        pods.sort_by_key(|(_, load)| load.sandboxes >= load.max_sandboxes);
         let first = pods.len().min(3);
         pods[..first].sort_by(|(_, a), (_, b)| fullness(*a).total_cmp(&fullness(*b)));
     }
@@ -45,7 +47,7 @@ fn rank(pods: &mut Vec<(Member, Load)>, seed: &[u8], own: Option<&str>) {
 
 impl Fleet {
     /// The pods that take new sandboxes, with the load that each is thought to have.
-    fn open_pods(&self, manager: &Shared) -> Vec<(Member, Load)> {
+    fn open_pods(&self, manager: &Shared) -> Vec<(String, Load)> {
         let with_load = |pod: Member| {
             let mut load = pod.notice.load;
             if pod.name == self.pod {
@@ -55,7 +57,7 @@ impl Fleet {
                 let peer = self.peer(&pod).ok().filter(|_| pod.notice.phase == Phase::Ready)?;
                 load.sandboxes += peer.placed.load(Relaxed);
             }
-            Some((pod, load))
+            Some((pod.name, load))
         };
         self.members.alive().into_iter().filter_map(with_load).collect()
     }
@@ -78,11 +80,11 @@ impl Fleet {
         let mut outcome = Kind::Unavailable.fail("no pod has room for another sandbox");
         for (pod, _) in pods.iter().take(MAX_TRIES) {
             let request = Request::from_parts(parts.clone(), Body::from(body.clone()));
-            let response = if pod.name == self.pod {
+            let response = if *pod == self.pod {
                 next.clone().run(request).await
             } else {
-                self.peer(pod)?.placed.fetch_add(1, Relaxed);
-                match self.forward(&pod.name, request, 1).await {
+                lock(&self.peers).get(pod).map(|it| it.placed.fetch_add(1, Relaxed));
+                match self.forward(pod, request, 1).await {
                     Ok(response) => response,
                     Err(failure) if failure.was_sent => return Err(failure.error),
                     Err(_) => continue,
@@ -94,5 +96,24 @@ impl Fleet {
             outcome = Ok(response);
         }
         outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_emptiest_goes_first_and_a_pod_short_of_memory_gets_nothing() {
+        let order = |loads: [(usize, f32); 3]| {
+            let load = |(sandboxes, memory)| Load { sandboxes, max_sandboxes: 100, memory };
+            let mut pods =
+                ["own", "b", "c"].map(String::from).into_iter().zip(loads.map(load)).collect();
+            rank(&mut pods, b"seed", Some("own"));
+            pods.into_iter().map(|(pod, _)| pod).collect::<Vec<_>>()
+        };
+        assert_eq!(order([(5, 0.1), (9, 0.1), (1, 0.4)]), ["c", "own", "b"]);
+        assert_eq!(order([(5, 0.1), (5, 0.1), (6, 0.1)]), ["own", "b", "c"]);
+        assert_eq!(order([(0, 0.8), (70, 0.1), (0, 0.95)]), ["b", "own"]);
     }
 }

@@ -9,6 +9,7 @@ use axum::extract::{MatchedPath, RawQuery, Request, State};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use tokio::sync::Semaphore;
 use tower::ServiceExt;
 
 use super::Fleet;
@@ -24,6 +25,8 @@ pub(super) const PART: HeaderName = HeaderName::from_static("bulkhead-part");
 const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
 /// A call goes to the pod that made its sandbox, and on from there if that has just moved.
 const MAX_HOPS: u16 = 3;
+/// Anyone can send a signed URL, and every pod has to look at it. So few are asked about at once.
+static SEARCHES: Semaphore = Semaphore::const_new(4);
 
 /// Among the extensions of a client's call that has come through another pod.
 #[derive(Clone, Copy, Debug, Default)]
@@ -175,6 +178,7 @@ impl Fleet {
         if e2b::is_signed_here(manager, method.as_str(), &query).await {
             return None;
         }
+        let _turn = SEARCHES.acquire().await;
         let answers = self.fetch_all(&format!("/peer/signed/{method}?{query}")).await;
         answers.into_iter().find(|(_, it)| matches!(it, Ok(true))).map(|(pod, _)| pod.name)
     }

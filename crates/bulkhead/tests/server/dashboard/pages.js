@@ -295,6 +295,13 @@ test("usage is shown and exported", async (t) => {
   await see(page.locator(".tiles"), "Cost");
   assert.equal(await page.getByText("acme").count(), 0);
   await picture(page, "usage");
+  await page.route("**/v1/usage?by=*", async (route) => {
+    const response = await route.fetch();
+    const headers = { ...response.headers(), "bulkhead-unanswered": "fleet-2" };
+    await route.fulfill({ response, headers });
+  });
+  await see(page, "This leaves out fleet-2");
+  await page.unrouteAll({ behavior: "wait" });
   await button(page, "call").click();
   await see(page.locator("#usage"), "command");
   const [download] = await Promise.all([

@@ -10,6 +10,8 @@ export const session = {
   },
   /** The answer of `/v1/me`. */
   me: null,
+  /** The pods that the last list lacked. */
+  unanswered: null,
 };
 
 export async function request(path, { method = "GET", body, signal } = {}) {
@@ -27,7 +29,9 @@ export async function request(path, { method = "GET", body, signal } = {}) {
 
 export async function get(path, query = {}) {
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null));
-  return (await request(given.size ? `${path}?${given}` : path)).json();
+  const response = await request(given.size ? `${path}?${given}` : path);
+  if (!path.includes("/", 1)) session.unanswered = response.headers.get("bulkhead-unanswered");
+  return response.json();
 }
 
 export const post = (path, body) => request(path, { method: "POST", body });

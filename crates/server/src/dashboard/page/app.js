@@ -79,7 +79,9 @@ async function open() {
     const problem = refused ?? stale;
     const alert = h("p.alert", { role: "alert", hidden: !problem }, problem);
     const body = loaded ? page.render() : !problem && empty("Loading…");
-    show(document.body, frame(section), h("main", { id: location.hash }, alert, body));
+    const lacking = session.unanswered && `This leaves out ${session.unanswered}: no answer came.`;
+    const notice = h("p.notice", { role: "status", hidden: !lacking }, lacking);
+    show(document.body, frame(section), h("main", { id: location.hash }, alert, notice, body));
   };
   /** Does what the user asked for, and shows its outcome. */
   const act = async (work) => {
