@@ -46,7 +46,8 @@ fn a_killed_pods_sandboxes_give_a_clear_error_until_it_is_back() {
 import sys, bulkhead_sandbox
 with bulkhead_sandbox.Client(url=sys.argv[1], token=sys.argv[2]) as client:
     print(*(it.pod for it in client.list()))";
-    let mut python = fleet.pods[0].host.command(installed("test-venvs/python-agents/bin/python"));
+    let mut python =
+        fleet.pods[0].host.command(installed("test-venvs").join("python-agents/bin/python"));
     python.env("PYTHONPATH", concat!(env!("CARGO_MANIFEST_DIR"), "/../../python/src"));
     let listed = Ran::of(python.args(["-B", "-c", list, &client.url, &client.key]));
     assert!(listed.ok() == "fleet-1" && listed.stderr.contains("leaves out fleet-2"), "{listed:?}");
