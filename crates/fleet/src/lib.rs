@@ -4,11 +4,14 @@
 //! key and its tokens ([`State`]). Pods call each other over TLS that the key authenticates
 //! ([`Identity`]).
 
+pub mod bucket;
+mod claims;
 mod cluster;
 mod identity;
 mod members;
 mod state;
 
+pub use self::claims::{Claim, Claims, Standing};
 pub use self::cluster::{Change, Cluster, follow};
 pub use self::identity::{Identity, Key, Link, tag};
 pub use self::members::{Load, Member, Members, Notice, Phase, RENEWAL, Share};

@@ -131,6 +131,10 @@ pub(super) struct Sandbox {
     expires_ms: Option<i64>,
     on_timeout: OnTimeout,
     metadata: BTreeMap<String, String>,
+    /// Whether it is paused and in the fleet's store, so that it outlives its pod.
+    stored: bool,
+    /// How often it has gone to another pod, each time with its files and without its processes.
+    moves: u32,
     /// What it was made with. Its rules may have changed since.
     grants: Grants,
 }
@@ -183,6 +187,8 @@ impl Sandbox {
             expires_ms: record.expires_ms,
             on_timeout: record.on_timeout,
             metadata: record.metadata.clone(),
+            stored: record.travel.is_stored(),
+            moves: record.travel.moves,
             grants: Grants::of(&sandbox.plan),
         })
     }
@@ -305,7 +311,7 @@ async fn set_timeout(access: Access, Json(new): Json<Timeout>) -> Result<Json<Sa
 /// Freezes its processes. They keep their memory.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/pause", responses((status = 200, body = Sandbox)))]
 async fn pause_sandbox(access: Access) -> Result<Json<Sandbox>> {
-    access.pause().await.map(|()| Json(Sandbox::of(&access)))
+    access.pause(false).await.map(|()| Json(Sandbox::of(&access)))
 }
 
 /// Lets it go on. Its timeout starts again.

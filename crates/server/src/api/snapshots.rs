@@ -2,15 +2,16 @@
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
 use super::sandboxes::Sandbox;
 use crate::error::Result;
+use crate::fleet::Unanswered;
 use crate::http::{Json, Path, Shared};
-use crate::manager::{Access, Caller, Snapshot};
+use crate::manager::{Access, Caller, Listing, Snapshot};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -33,11 +34,6 @@ struct SnapshotName {
     name: String,
 }
 
-#[derive(Serialize, ToSchema)]
-struct Snapshots {
-    snapshots: Vec<Snapshot>,
-}
-
 /// Records its files, and in a microVM its memory too. It goes on running.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/snapshots", request_body = NewSnapshot,
     responses((status = 201, body = Snapshot)))]
@@ -45,7 +41,7 @@ async fn take_snapshot(
     access: Access,
     Json(new): Json<NewSnapshot>,
 ) -> Result<(StatusCode, Json<Snapshot>)> {
-    access.snapshot(new.name).await.map(|taken| (StatusCode::CREATED, Json(taken)))
+    access.snapshot(new.name, false).await.map(|taken| (StatusCode::CREATED, Json(taken)))
 }
 
 /// Kills its processes, and replaces its files by those of a snapshot.
@@ -59,9 +55,12 @@ async fn restore_snapshot(
 }
 
 /// The tenant's snapshots, oldest first.
-#[utoipa::path(get, path = "/v1/snapshots", responses((status = 200, body = Snapshots)))]
-async fn list_snapshots(State(manager): State<Shared>, caller: Caller) -> Result<Json<Snapshots>> {
-    Ok(Json(Snapshots { snapshots: manager.snapshots(&caller)? }))
+#[utoipa::path(get, path = "/v1/snapshots", responses((status = 200, body = Listing)))]
+async fn list_snapshots(
+    State(manager): State<Shared>,
+    caller: Caller,
+) -> Result<(Unanswered, Json<Listing>)> {
+    manager.snapshots(&caller).await.map(|it| (it.unanswered.clone(), Json(it)))
 }
 
 /// Removes a snapshot. Sandboxes that were made from it keep their files.

@@ -89,7 +89,7 @@ pub async fn create(
     headers: HeaderMap,
     Json(asked): Json<Create>,
 ) -> Result<(StatusCode, Json<Value>)> {
-    let new = asked.into_new(&manager, &caller)?;
+    let new = asked.into_new(&manager, &caller).await?;
     let key = input::text(&headers, "idempotency-key");
     let made = key.map(|key| recent.entry(&caller, key)).transpose()?.unwrap_or_default();
     // A task of its own notes the id, also if the client leaves and then asks again.
@@ -102,12 +102,12 @@ pub async fn create(
 }
 
 impl Create {
-    fn into_new(self, manager: &Manager, caller: &Caller) -> Result<NewSandbox> {
+    async fn into_new(self, manager: &Manager, caller: &Caller) -> Result<NewSandbox> {
         let mut network = self.network.unwrap_or_default();
         super::refuse_others(&self.others).and_then(|()| network.check())?;
         network.egress.internet = self.internet;
         let template = self.template.unwrap_or_else(|| templates::BASE.into());
-        let mut new = templates::resolve(manager, caller, &template)?;
+        let mut new = templates::resolve(manager, caller, &template).await?;
         (new.wish.allow, new.wish.deny) = network.egress.rules(caller.ceiling())?;
         new.wish.env = self.env_vars.unwrap_or_default();
         if !caller.ceiling().env.contains_key(PIP_ANYWHERE) {

@@ -222,7 +222,7 @@ fn reworded(error: &Error) -> &str {
 /// A removal takes a moment, and the SDKs ask as soon as a stream has broken off.
 fn check_alive(access: &Access) -> Result<()> {
     match access.gone.is_cancelled() {
-        true => Kind::NoSandbox.fail("the sandbox is being removed"),
+        true => Err(access.why_gone()),
         false => Ok(()),
     }
 }
@@ -230,7 +230,7 @@ fn check_alive(access: &Access) -> Result<()> {
 /// Waits until a call that streams must end.
 async fn cut_off(access: &Access) -> Error {
     tokio::select! {
-        () = access.gone.cancelled() => Kind::NoSandbox.because("the sandbox is gone"),
+        () = access.gone.cancelled() => access.why_gone(),
         () = access.caller.revoked().cancelled() => {
             Kind::Unauthorized.because("the token has stopped working")
         }

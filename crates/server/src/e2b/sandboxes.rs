@@ -132,7 +132,7 @@ pub async fn pause(access: Access, Json(call): Json<Call>) -> Result<StatusCode>
     if access.read(|record| record.paused) {
         return Kind::Paused.fail("the sandbox is paused already");
     }
-    access.run(move |sandbox| sandbox.rest(call.memory == Some(false))).await?;
+    access.pause(call.memory == Some(false)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -72,6 +72,7 @@ struct Troubles {
 impl Fleet {
     /// `bound` is the address of the peers' port.
     pub async fn open(settings: &FleetSettings, bound: SocketAddr) -> Result<Arc<Self>> {
+        settings.store.as_deref().map(crate::handover::check_store).transpose()?;
         let cluster = Cluster::connect(&settings.name).await?;
         let (pod, mut address) = (&settings.pod, settings.peer_address.unwrap_or(bound));
         if address.port() == 0 {
@@ -161,7 +162,7 @@ pub fn peer_routes() -> Router<Shared> {
     let share = async |State(manager): State<Shared>, Path(tenant): Path<String>| {
         Json(manager.share(&tenant))
     };
-    Router::new()
+    crate::handover::routes()
         .route("/peer/news", get(presence::news))
         .route("/peer/shares/{tenant}", get(share))
         .route("/peer/signed/{method}", get(route::signed))

@@ -144,7 +144,7 @@ impl Fleet {
         timeout(PATIENCE, read).await.map_err(|_| failed("did not answer"))?
     }
 
-    pub(super) async fn fetch<T: DeserializeOwned>(&self, of: &Member, path: &str) -> Result<T> {
+    pub async fn fetch<T: DeserializeOwned>(&self, of: &Member, path: &str) -> Result<T> {
         let request = Request::get(path).body(Body::empty());
         self.json(of, request.map_err(|cause| Error::of_host("ask a pod", cause))?).await
     }

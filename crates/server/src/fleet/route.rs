@@ -164,6 +164,7 @@ impl Fleet {
 
     /// `None` leaves it to this pod's routes, which say if there is no such sandbox.
     async fn locate(&self, manager: &Shared, id: &str) -> Result<Option<String>> {
+        handover::settled(manager, id).await;
         if manager.find(id).is_some() || !db::is_id(id) {
             return Ok(None);
         }

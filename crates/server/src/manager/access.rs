@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bulkhead_plan::Tool;
-use bulkhead_plan::host::HostRule;
+
 use bulkhead_policy::ceiling::covers;
 use bulkhead_runtime::rules::{Change, Rules};
 use data_encoding::HEXLOWER;
 use ring::hmac;
 use serde_json::json;
 
-use super::{Caller, Manager, Sandbox, blocking, lock, no_sandbox};
+use super::{Caller, Manager, Record, Sandbox, blocking, lock, no_sandbox};
 use crate::error::{Kind, Result};
 
 /// A caller, and a sandbox that it reaches.
@@ -111,7 +111,7 @@ impl Access {
     /// Lets it go on. Its time starts again, with `timeout` or else its last one.
     pub async fn resume(&self, timeout: Option<Duration>) -> Result<()> {
         self.check_cpu_quota()?;
-        self.run(move |sandbox| sandbox.set_paused(false, timeout)).await
+        self.run(move |sandbox| sandbox.resume_now(timeout)).await
     }
 
     pub async fn rules(&self) -> Result<Rules> {
@@ -142,23 +142,26 @@ impl Access {
         let kept_out: Vec<_> = kept_out.cloned().collect();
         let by_operator = self.caller.is_operator();
         self.run(move |sandbox| {
-            let _turn = lock(&sandbox.turn);
+            let turn = lock(&sandbox.turn);
+            // No pod may start it from a copy with the old rules.
+            sandbox.reclaim(&turn)?;
             let now = sandbox.kept.change_rules(&[])?;
             let missing = kept_out.into_iter().filter(|rule| !now.deny.contains(rule));
             let changes: Vec<_> = missing.map(Change::Deny).chain(changes).collect();
-            if by_operator {
-                sandbox.write(|record| {
-                    changes.iter().for_each(|it| impose(&mut record.imposed, it))
-                })?;
-            }
+            sandbox.write(|record| {
+                record.travel.changes += 1;
+                changes.iter().filter(|_| by_operator).for_each(|it| impose(record, it));
+            })?;
             Ok(sandbox.kept.change_rules(&changes)?)
         })
         .await
     }
 }
 
-fn impose(imposed: &mut Vec<HostRule>, change: &Change) {
+fn impose(record: &mut Record, change: &Change) {
+    let (imposed, given) = (&mut record.imposed, &mut record.gifts.hosts);
     match change {
+        Change::Allow(rule) if !given.contains(rule) => given.push(rule.clone()),
         Change::Deny(rule) if !imposed.contains(rule) => imposed.push(rule.clone()),
         Change::RemoveDeny(rule) => imposed.retain(|other| other != rule),
         _ => {}

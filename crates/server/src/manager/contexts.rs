@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use utoipa::ToSchema;
 
-use super::{Access, Connection, Sandbox, Usage, lock, no_sandbox};
+use super::{Access, Connection, Sandbox, Usage, lock};
 use crate::db;
 use crate::error::{Error, Kind, Result, quoted};
 
@@ -39,7 +39,7 @@ pub struct ContextInfo {
 pub struct ContextRecord {
     info: ContextInfo,
     /// Whether a cell is running, whose replies another server could not tell from the next one's.
-    busy: bool,
+    pub busy: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -90,6 +90,10 @@ impl Slot {
 }
 
 impl Contexts {
+    pub fn have_cells(&self) -> bool {
+        lock(&self.0).values().any(|it| it.cells.load(Relaxed) > 0)
+    }
+
     pub fn clear(&self) {
         std::mem::take(&mut *lock(&self.0)).values().for_each(|slot| slot.end());
     }
@@ -266,7 +270,7 @@ impl Sandbox {
             ({ run }(), bytes)
         });
         if self.gone.is_cancelled() {
-            return Err(no_sandbox());
+            return Err(self.why_gone());
         }
         let mut verdict = outcome.map(|it| it.verdict);
         if context.is_none() {

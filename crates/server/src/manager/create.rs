@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::sandbox::Rest;
 use super::state::MAX_WAITING;
+use super::travel::Gifts;
 use super::usage::Reading;
 use super::{Access, Caller, Manager, OnTimeout, Record, Sandbox, Table, blocking};
 use crate::db::{self, after, now_ms};
@@ -65,19 +66,17 @@ impl Manager {
         new.check()?;
         let mut plan = ceiling::grant(caller.ceiling(), &new.wish)
             .map_err(|excess| Kind::Forbidden.because(excess))?;
-        let snapshot = new.snapshot.as_ref().map(|name| self.snapshot(caller, name)).transpose()?;
+        let snapshot = match &new.snapshot {
+            Some(name) => Some(self.fetch_snapshot(caller, name).await?),
+            None => None,
+        };
         let image = new.image.or_else(|| snapshot.as_ref()?.image.clone());
         if let Some(name) = &image {
             plan.image = Some(self.stored_image(name)?);
         }
-        plan.stored = vec![HOME.into(), WORKSPACE.into()];
-        plan.workdir.get_or_insert_with(|| HOME.into());
-        let launcher = &self.settings.options.launcher;
-        bulkhead_tools::toolbox::prepare(&mut plan, launcher)?;
-        // A connection to a port is made by this program, inside.
-        if plan.own.iter().all(|it| it.target.as_os_str() != own::BINARY) {
-            own::show_binary(&mut plan, launcher)?;
-        }
+        self.furnish(&mut plan)?;
+        let terms = &caller.token().terms;
+        let (secrets, logins) = (terms.secrets.is_some(), terms.logins.is_some());
         let record = Record {
             timeout: new.timeout.or(self.settings.timeout),
             on_timeout: new.on_timeout,
@@ -88,6 +87,7 @@ impl Manager {
             metadata: new.metadata,
             extra: new.extra,
             imposed: caller.ceiling().network.deny.clone(),
+            gifts: Gifts { secrets, logins, hosts: Vec::new() },
             ..Record::default()
         };
         let options = self.settings.options.clone();
@@ -95,6 +95,16 @@ impl Manager {
             Ok(Kept::create(plan, snapshot.as_ref().map(|it| &*it.stored), &options)?.0)
         };
         self.add(caller, plan, record, start).await
+    }
+
+    /// Adds what each sandbox of a server's has.
+    pub(super) fn furnish(&self, plan: &mut Plan) -> Result<()> {
+        plan.stored = vec![HOME.into(), WORKSPACE.into()];
+        plan.workdir.get_or_insert_with(|| HOME.into());
+        let launcher = &self.settings.options.launcher;
+        bulkhead_tools::toolbox::prepare(plan, launcher)?;
+        // A connection to a port is made by this program, inside.
+        Ok(own::show_binary(plan, launcher)?)
     }
 
     /// The id of the image that a client means by `name`.
@@ -136,8 +146,6 @@ impl Manager {
         .await
     }
 
-    /// The row comes first. A row without a sandbox is dropped by the next server, but a sandbox
-    /// without a row would stay for ever.
     fn start(
         self: &Arc<Self>,
         caller: &Caller,
@@ -145,16 +153,30 @@ impl Manager {
         record: Record,
         start: impl FnOnce(&Plan) -> Result<Kept>,
     ) -> Result<Arc<Sandbox>> {
-        let (tenant, memory) = (caller.tenant(), plan.limits.memory.unwrap_or(u64::MAX));
         self.check_cpu_quota(caller)?;
-        self.reserve(caller, memory)?;
+        self.reserve(caller, plan.limits.memory.unwrap_or(u64::MAX))?;
+        let made = self.enter(caller.tenant(), self.next_number(), plan, record, start);
+        made.inspect(|sandbox| sandbox.announce("created"))
+    }
+
+    /// Starts one that has been counted in. The row comes first: a row without a sandbox is dropped
+    /// by the next server, but a sandbox without a row would stay for ever.
+    pub(super) fn enter(
+        self: &Arc<Self>,
+        tenant: &str,
+        number: Option<i64>,
+        plan: Plan,
+        record: Record,
+        start: impl FnOnce(&Plan) -> Result<Kept>,
+    ) -> Result<Arc<Sandbox>> {
+        let memory = plan.limits.memory.unwrap_or(u64::MAX);
         let insert = || -> Result<i64> {
             let db = self.db.lock();
             let mut insert = db.prepare_cached(
                 "INSERT INTO sandboxes (number, id, tenant, record) VALUES (?, ?, ?, ?)",
             )?;
             Ok(insert.insert(params![
-                self.next_number(),
+                number,
                 plan.name,
                 tenant,
                 serde_json::to_string(&record)?
@@ -168,7 +190,7 @@ impl Manager {
         let sandbox = Sandbox::new(self, number, tenant.into(), kept, plan, record);
         sandbox.processes.know_all();
         self.table().insert(sandbox.clone());
-        sandbox.announce("created");
+
         Ok(sandbox)
     }
 }
@@ -187,6 +209,7 @@ impl Access {
             rest: Rest { since_ms: None, ..it.rest },
             holders: Default::default(),
             contexts: Vec::new(),
+            travel: Default::default(),
             ..it.clone()
         });
         let source = self.sandbox.clone();

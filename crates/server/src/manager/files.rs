@@ -17,7 +17,7 @@ use tokio::io::AsyncReadExt;
 use tokio_util::io::ReaderStream;
 use utoipa::ToSchema;
 
-use super::{Access, blocking, no_sandbox};
+use super::{Access, blocking};
 use crate::error::{Error, Kind, Result};
 
 const CHUNK: usize = 512 << 10;
@@ -102,7 +102,8 @@ impl Access {
         self.run(move |this| {
             let files = this.kept.files(&format!("{verb} {path}"))?;
             let absolute = files.root.absolute(path.as_ref());
-            work(files, &absolute).map_err(|cause| Error::of_file(verb, &path, &cause))
+            let done = work(files, &absolute).map_err(|cause| Error::of_file(verb, &path, &cause));
+            this.wrote().and(done)
         })
         .await
     }
@@ -201,7 +202,7 @@ impl Access {
             let next =
                 self.gone.run_until_cancelled(tokio::time::timeout(PATIENCE, contents.next()));
             let stalled = |_| Kind::TooSlow.because("the upload has stalled for a minute");
-            let chunk = next.await.ok_or_else(no_sandbox)?.map_err(stalled)?.transpose()?;
+            let chunk = next.await.ok_or_else(|| self.why_gone())?.map_err(stalled)?.transpose()?;
             self.take_room(chunk.as_ref().map_or(0, Bytes::len) as u64).await.map(|()| chunk)
         };
         // The old contents go only once there are new ones, and room for them.
@@ -224,7 +225,7 @@ impl Access {
         finish(&file).map_err(failed)?;
         let entry = Entry::of(&absolute, &Meta::of(file).map_err(failed)?, None);
         drop(files);
-        Ok(entry)
+        self.wrote().map(|()| entry)
     }
 
     /// The keeper watches the disk only while processes run, so it does not see an upload.

@@ -11,18 +11,20 @@ mod contexts;
 mod create;
 mod fd;
 mod files;
+mod ledger;
 mod processes;
 mod quotas;
 mod sandbox;
-mod snapshots;
+pub mod snapshots;
 mod state;
 mod sweep;
 mod tools;
+mod travel;
 mod usage;
 pub mod watch;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use bulkhead_runtime::Home;
 use ring::hmac;
@@ -35,15 +37,18 @@ pub use self::contexts::{CodeEvent, ContextInfo, NewCell};
 pub use self::create::{HOME, NewSandbox};
 pub use self::fd::Connection;
 pub use self::files::{Entry, EntryKind};
+pub use self::ledger::Parcel;
 pub use self::processes::{Event, Exited, NewProcess, Process, Size};
 pub use self::sandbox::{OnTimeout, Record, Sandbox};
-pub use self::snapshots::Snapshot;
+pub use self::snapshots::{Listing, Snapshot};
 use self::state::Stake;
+pub use self::travel::Passport;
 pub use self::usage::{Grouping, Sample, Usage, UsageRow};
 use crate::Settings;
 use crate::db::Db;
 use crate::error::{Error, Kind, Result};
 use crate::fleet::Fleet;
+use crate::handover::Handover;
 use crate::log::Log;
 
 #[derive(Debug)]
@@ -52,9 +57,11 @@ pub struct Manager {
     pub home: Home,
     pub log: Log,
     pub fleet: Option<Arc<Fleet>>,
+    /// There once the pod has joined its fleet.
+    pub handover: OnceLock<Arc<Handover>>,
     /// Cancelled when the server begins to stop.
     pub stopping: CancellationToken,
-    db: Db,
+    pub db: Db,
     /// Signs the passes to single sandboxes.
     key: hmac::Key,
     table: Mutex<Table>,

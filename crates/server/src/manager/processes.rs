@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use utoipa::ToSchema;
 
 use super::fd::{Reader, Writer, end_of, has_room};
-use super::{Access, Sandbox, Usage, lock, no_sandbox};
+use super::{Access, Sandbox, Usage, lock};
 use crate::error::{Error, Kind, Result};
 
 /// Starts the label of each job that is a client's command.
@@ -112,6 +112,12 @@ impl Processes {
     /// For a sandbox that no earlier server has had.
     pub fn know_all(&self) {
         _ = self.taken_up.set(());
+    }
+
+    /// Whether a client listens to a command that runs.
+    pub fn are_heard(&self) -> bool {
+        let all = lock(&self.all).clone();
+        all.iter().any(|it| lock(&it.audience).listeners.iter().any(|it| !it.is_closed()))
     }
 
     pub fn clear(&self) {
@@ -336,7 +342,7 @@ impl Process {
     ) {
         let end = tokio::select! {
             biased;
-            () = of.gone.cancelled() => Err(no_sandbox()),
+            () = of.gone.cancelled() => Err(of.why_gone()),
             () = of.manager.stopping.cancelled() => {
                 Kind::Unavailable.fail("the server is stopping; the command goes on")
             }

@@ -1,6 +1,7 @@
 //! One sandbox of a server's: its record, its time, and its end.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -17,8 +18,9 @@ use utoipa::ToSchema;
 use super::contexts::{ContextRecord, Contexts};
 use super::processes::Processes;
 use super::tools::Tools;
+use super::travel::{Gifts, Travel};
 use super::usage::{Meter, Reading};
-use super::{Connection, Manager, blocking, lock, no_sandbox};
+use super::{Connection, Manager, blocking, lock};
 use crate::db::{after, now_ms};
 use crate::error::{Kind, Result};
 
@@ -74,10 +76,28 @@ pub struct Record {
     pub extra: BTreeMap<String, Value>,
     /// The tokens that have been given a pass to it.
     pub holders: BTreeSet<i64>,
+    pub travel: Travel,
+    pub(super) gifts: Gifts,
     /// Deny rules that only an operator may remove.
     pub(super) imposed: Vec<HostRule>,
     pub(super) contexts: Vec<ContextRecord>,
     pub(super) reading: Reading,
+}
+
+impl Record {
+    /// Whether it differs from `other` in what a client can set while it is paused.
+    fn differs(&self, other: &Self) -> bool {
+        (self.timeout, self.rest.retention, &self.holders, &self.extra)
+            != (other.timeout, other.rest.retention, &other.holders, &other.extra)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum To {
+    Run,
+    Pause,
+    /// Stand still, to go on in another pod.
+    Move,
 }
 
 #[derive(Debug)]
@@ -91,6 +111,10 @@ pub struct Sandbox {
     pub manager: Arc<Manager>,
     /// Cancelled when its removal begins.
     pub gone: CancellationToken,
+    /// Held for writing while a drain hands it over.
+    pub leaving: tokio::sync::RwLock<()>,
+    /// Whether another pod has it now.
+    pub(super) has_left: AtomicBool,
     record: Mutex<Record>,
     workers: Arc<Semaphore>,
     /// Held while its state changes.
@@ -112,7 +136,8 @@ impl Sandbox {
         plan: Plan,
         record: Record,
     ) -> Arc<Self> {
-        let (gone, turn, processes, contexts, tools, meter, room) = Default::default();
+        let (gone, turn, processes, contexts, tools, meter, room, leaving, has_left) =
+            Default::default();
         let (manager, record) = (manager.clone(), record.into());
         Arc::new(Self {
             number,
@@ -121,6 +146,8 @@ impl Sandbox {
             kept,
             manager,
             gone,
+            leaving,
+            has_left,
             record,
             workers: Semaphore::new(WORKERS).into(),
             turn,
@@ -143,10 +170,20 @@ impl Sandbox {
     /// Changes its record, unless the change cannot be stored.
     pub fn write<T>(&self, change: impl FnOnce(&mut Record) -> T) -> Result<T> {
         let mut record = lock(&self.record);
+        if self.has_left.load(Relaxed) {
+            return Err(self.why_gone());
+        }
         let mut changed = record.clone();
         let (outcome, db) = (change(&mut changed), self.manager.db.lock());
+        changed.travel.changes += u64::from(changed.differs(&record));
         let mut update = db.prepare_cached("UPDATE sandboxes SET record = ?2 WHERE number = ?1")?;
-        update.execute(params![self.number, serde_json::to_string(&changed)?])?;
+        let text = serde_json::to_string(&changed)?;
+        // If a power cut undid an offer, it could run here and in another pod.
+        let must_last = changed.travel.offered && !record.travel.offered;
+        let sync =
+            |mode| must_last.then(|| db.pragma_update(None, "synchronous", mode)).transpose();
+        let updated = sync("FULL").and_then(|_| update.execute(params![self.number, text]));
+        sync("NORMAL").and(updated)?;
         *record = changed;
         Ok(outcome)
     }
@@ -161,10 +198,10 @@ impl Sandbox {
             let _worker = worker;
             work(&this).map_err(|error| {
                 // The operator can remove it from the command line, and its lifetime can end.
-                if !this.kept.exists() {
-                    _ = this.forget();
+                if !this.kept.exists() && this.is_listed() {
+                    _ = this.remove_now();
                 }
-                if this.gone.is_cancelled() { no_sandbox() } else { error }
+                if this.gone.is_cancelled() || this.is_leaving() { this.why_gone() } else { error }
             })
         })
         .await
@@ -173,10 +210,11 @@ impl Sandbox {
     /// Refuses one that is paused, unless it resumes by itself.
     pub async fn awake(self: &Arc<Self>) -> Result<()> {
         self.meter.touch();
-        match self.read(|record| (record.paused, record.auto_resume)) {
-            (false, _) => Ok(()),
-            (true, true) => self.run(|this| this.set_paused(false, None)).await,
-            (true, false) => Kind::Paused.fail("the sandbox is paused; resume it first"),
+        match self.read(|record| (record.paused, record.travel.goes_on, record.auto_resume)) {
+            (false, ..) => Ok(()),
+            (true, true, _) => self.run(|this| this.go_on()).await,
+            (true, _, true) => self.run(|this| this.resume_now(None)).await,
+            _ => Kind::Paused.fail("the sandbox is paused; resume it first"),
         }
     }
 
@@ -184,49 +222,80 @@ impl Sandbox {
     pub fn set_timeout(&self, timeout: Duration) -> Result<()> {
         self.write(|record| {
             record.timeout = Some(timeout);
-            record.expires_ms = Some(after(timeout)).filter(|_| !record.paused);
+            record.expires_ms =
+                Some(after(timeout)).filter(|_| !record.paused || record.travel.goes_on);
         })
     }
 
-    pub async fn pause(self: &Arc<Self>) -> Result<()> {
-        self.run(|this| this.set_paused(true, None)).await
+    /// Pauses it for a client. In a fleet with a store, it is stored too.
+    pub async fn pause(self: &Arc<Self>, stops: bool) -> Result<()> {
+        self.run(move |this| this.rest(stops)).await?;
+        if let Some(handover) = self.manager.handover.get() {
+            handover.keep(self).await;
+        }
+        Ok(())
     }
 
-    pub(super) fn set_paused(&self, paused: bool, timeout: Option<Duration>) -> Result<()> {
-        self.switch(&lock(&self.turn), paused, timeout)
+    pub(super) fn resume_now(&self, timeout: Option<Duration>) -> Result<()> {
+        self.switch(&lock(&self.turn), To::Run, timeout)
     }
 
-    fn switch(
-        &self,
-        _turn: &MutexGuard<'_, ()>,
-        paused: bool,
-        timeout: Option<Duration>,
-    ) -> Result<()> {
+    /// Pauses one that runs, so that it can be moved. Its time goes on.
+    pub fn suspend(&self) -> Result<()> {
+        let turn = lock(&self.turn);
+        if self.read(|it| it.paused) { Ok(()) } else { self.switch(&turn, To::Move, None) }
+    }
+
+    /// Resumes one that was only suspended.
+    pub fn go_on(&self) -> Result<()> {
+        let turn = lock(&self.turn);
+        if self.read(|it| it.travel.goes_on) { self.switch(&turn, To::Run, None) } else { Ok(()) }
+    }
+
+    fn switch(&self, turn: &MutexGuard<'_, ()>, to: To, timeout: Option<Duration>) -> Result<()> {
+        if to == To::Run {
+            self.reclaim(turn)?;
+        }
         self.measure();
         // A server that is killed in between leaves it marked as paused, which a resume mends.
-        if !paused {
+        if to == To::Run {
+            self.write(|record| record.travel.files_change())?;
             self.kept.resume()?;
         }
         let before = self.write(|record| {
-            let before = (record.paused, record.expires_ms, record.rest);
-            record.rest.since_ms = paused.then(now_ms);
+            let before = (record.paused, record.expires_ms, record.rest, record.travel.goes_on);
+            record.rest.since_ms = (to == To::Pause).then(now_ms);
             record.timeout = timeout.or(record.timeout);
-            (record.paused, record.expires_ms) =
-                (paused, record.timeout.filter(|_| !paused).map(after));
+            record.expires_ms = match to {
+                To::Run if timeout.is_some() || !record.travel.goes_on => record.timeout.map(after),
+                To::Run | To::Move => record.expires_ms,
+                To::Pause => None,
+            };
+            (record.paused, record.travel.goes_on) = (to != To::Run, to == To::Move);
+            record.travel.changes += 1;
             before
         })?;
-        if paused && let Err(error) = self.kept.pause() {
-            self.write(|record| (record.paused, record.expires_ms, record.rest) = before)?;
+        if to != To::Run
+            && let Err(error) = self.kept.pause()
+        {
+            self.write(|it| (it.paused, it.expires_ms, it.rest, it.travel.goes_on) = before)?;
             return Err(error.into());
         }
-        self.announce(if paused { "paused" } else { "resumed" });
+        self.announce(if to == To::Run { "resumed" } else { "paused" });
         Ok(())
     }
 
     /// Pauses it. If it `stops`, its processes end, and a resume starts it with only its files.
     pub fn rest(&self, stops: bool) -> Result<()> {
         let turn = lock(&self.turn);
-        self.switch(&turn, true, None)?;
+        if self.is_leaving() || self.has_left.load(Relaxed) {
+            return Err(self.why_gone());
+        }
+        // A stored copy that is to go on by itself must not be taken any more.
+        if self.read(|it| it.travel.goes_on) {
+            self.reclaim(&turn)?;
+        }
+        self.switch(&turn, To::Pause, None)?;
         if stops {
             self.kept.stop()?;
             self.processes.clear();
@@ -242,30 +311,40 @@ impl Sandbox {
     }
 
     pub(super) fn remove_now(&self) -> Result<()> {
+        if !self.read(|it| it.travel.offered) && !self.is_leaving() {
+            self.gone.cancel();
+        }
+        let turn = lock(&self.turn);
+        self.reclaim(&turn)?;
         self.gone.cancel();
-        let _turn = lock(&self.turn);
         // From here on it expires, so the next sweep finishes what a failure or a kill leaves.
         _ = self
             .write(|record| (record.expires_ms, record.on_timeout) = (Some(0), OnTimeout::Remove));
         self.measure();
-        match self.kept.remove(true) {
-            Err(error) if self.kept.exists() => Err(error.into()),
-            _ => self.forget(),
-        }
+        self.erase()
     }
 
-    /// For one whose files are gone.
-    pub(super) fn forget(&self) -> Result<()> {
-        self.gone.cancel();
+    /// Removes its files and its record.
+    pub(super) fn erase(&self) -> Result<()> {
+        if let Err(error) = self.kept.remove(true)
+            && self.kept.exists()
+        {
+            return Err(error.into());
+        }
         self.end_watches();
         self.processes.clear();
         self.contexts.clear();
         if self.manager.table().remove(self) {
-            self.announce("removed");
+            self.announce(if self.has_left.load(Relaxed) { "departed" } else { "removed" });
         }
         let db = self.manager.db.lock();
         db.prepare_cached("DELETE FROM sandboxes WHERE number = ?1")?.execute([self.number])?;
         Ok(())
+    }
+
+    /// Whether its id still means this one. A sandbox that comes back to a pod is a new one there.
+    pub fn is_listed(&self) -> bool {
+        self.manager.find(self.id()).is_some_and(|it| std::ptr::eq(&*it, self))
     }
 
     /// A connection to a port on its loopback, for a caller who has been let in.
@@ -281,7 +360,7 @@ impl Sandbox {
         self.plan.limits.memory.unwrap_or(u64::MAX)
     }
 
-    pub(super) fn announce(&self, event: &str) {
+    pub fn announce(&self, event: &str) {
         self.manager.log.write(event, json!({"sandbox": self.id(), "tenant": self.tenant}));
     }
 }

@@ -96,6 +96,7 @@ impl Manager {
             table: Default::default(),
             watches: Default::default(),
             callers: Default::default(),
+            handover: Default::default(),
             turns: Default::default(),
             fleet,
             settings,

@@ -67,7 +67,7 @@ impl Sandbox {
             it.on_timeout == OnTimeout::Pause && it.expires_ms.is_some_and(|end| end <= now)
         });
         let done = match self.has_expired(now) {
-            _ if !self.kept.exists() => self.forget(),
+            _ if !self.kept.exists() => self.remove_now(),
             true if pauses => self.rest(self.read(|it| it.rest.stops)),
             true => self.remove_now(),
             false => {

@@ -21,6 +21,12 @@ pub struct Tools {
     watching: Arc<tokio::sync::Mutex<()>>,
 }
 
+impl Tools {
+    pub fn are_called(&self) -> bool {
+        Arc::strong_count(&self.calls) > 1
+    }
+}
+
 impl std::fmt::Debug for Tools {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str("Tools")
@@ -83,7 +89,7 @@ impl Access {
         };
         let thread = std::thread::Builder::new().name("tool".into()).spawn(call);
         thread.map_err(|cause| Error::of_host("start a thread", cause))?;
-        let answer = self.gone.run_until_cancelled(answer).await.ok_or_else(super::no_sandbox)?;
+        let answer = self.gone.run_until_cancelled(answer).await.ok_or_else(|| self.why_gone())?;
         answer.map_err(|cause| Error::of_host("call the tool", cause))?
     }
 }

@@ -25,6 +25,11 @@ const SELDOM_MS: i64 = 60_000;
 const MAX_SAMPLES: usize = 360;
 /// Rows of calls are dropped once this many rows are newer.
 const MAX_ROWS: i64 = 1_000_000;
+pub(super) const ADD: &str = "
+    INSERT INTO usage (tenant, sandbox, call, started_ms, wall, cpu, gb, gpu, sent, received, number)
+    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
+    ON CONFLICT (tenant, sandbox) WHERE call IS NULL DO UPDATE SET wall = wall + ?5,
+    cpu = cpu + ?6, gb = gb + ?7, gpu = gpu + ?8, sent = sent + ?9, received = received + ?10";
 
 /// An amount of use.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -161,6 +166,9 @@ impl Sandbox {
     /// Adds what it has used since the last time to its row.
     pub(super) fn measure(&self) {
         let mut samples = lock(&self.meter.samples);
+        if self.has_left.load(Relaxed) {
+            return;
+        }
         let (stats, now) = (self.kept.glance(), now_ms());
         let (last, paused, created) = self.read(|it| (it.reading, it.paused, it.created_ms));
         let (used, reading) = match &stats {
@@ -274,12 +282,7 @@ impl Manager {
         used: &Usage,
     ) -> Result<()> {
         let db = self.db.lock();
-        let mut add = db.prepare_cached(
-            "INSERT INTO usage (tenant, sandbox, call, started_ms, wall, cpu, gb, gpu, sent, received, number)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
-             ON CONFLICT (tenant, sandbox) WHERE call IS NULL DO UPDATE SET wall = wall + ?5,
-             cpu = cpu + ?6, gb = gb + ?7, gpu = gpu + ?8, sent = sent + ?9, received = received + ?10",
-        )?;
+        let mut add = db.prepare_cached(ADD)?;
         let Usage {
             wall_seconds: wall, cpu_seconds: cpu, gb_seconds: gb, gpu_seconds: gpu, ..
         } = used;
