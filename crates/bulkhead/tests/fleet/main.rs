@@ -5,6 +5,7 @@ mod cluster;
 mod e2b;
 #[path = "../server/e2b_suite.rs"]
 mod e2b_suite;
+mod handover;
 mod outage;
 mod rig;
 mod routing;

@@ -39,12 +39,10 @@ pub async fn drain(manager: &Manager) -> bool {
     if this.store.is_some() {
         _ = timeout_at(start + time - time / 10, sandboxes).await;
     }
-    let logs = this.clone();
-    let logs = blocking(move || logs.store_logs());
+    
     let rest = async {
-        let (usage, logs, claims) = tokio::join!(this.pass_usage(), logs, this.bury_all());
-        [usage, logs, claims]
-    };
+        let (usage, logs, claims) = tokio::join!(this.pass_usage(), this.store_logs(), this.bury_all());
+        [usage, logs.map(drop), claims] };
     let errors = match timeout_at(start + time, rest).await {
         Ok(done) => done.into_iter().filter_map(|it| Some(it.err()?.message)).collect(),
         Err(_) => vec!["--drain-time ran out before usage and logs were passed on".to_owned()],
@@ -74,7 +72,8 @@ impl Handover {
             drop(place);
             if let (Err(error), true) = (sent, stays()) {
                 self.complain("not_handed_over", Some(sandbox.id()), &error);
-                _ = sandbox.run(|it| it.go_on()).await;
+                // One that is stored stays released, for a pod that can take it later.
+if !sandbox.read(|it| it.travel.is_stored()) { _ = sandbox.run(|it| it.go_on()).await; }
                 if error.kind == Kind::Refused {
                     break;
                 }

@@ -222,15 +222,21 @@ impl Handover {
     }
 
     pub async fn remove_snapshot(self: &Arc<Self>, tenant: &str, name: &str) -> Result<()> {
-        let Snapshot { name, stored, pod, .. } = self.snapshot(tenant, name).await?;
-        if pod.is_some() {
-            self.ask_to_remove(tenant, &name, None).await?;
+        let stored = match self.snapshot(tenant, name).await {
+            Ok(found) => Some(found.stored),
+            // One whose record cannot be read would otherwise spoil the tenant's list for good.
+            Err(error) if self.store.is_some() && error.kind == Kind::Refused => None,
+            Err(error) => return Err(error),
+        };
+        if self.store.is_none() {
+            self.ask_to_remove(tenant, name, None).await?;
         }
+        let name = name.to_owned();
         self.call(tenant, move |this, tenant| match &this.store {
-            None => this.drop_copy(&stored),
+            None => stored.map_or(Ok(()), |it| this.drop_copy(&it)),
             Some(store) => {
                 store.delete(&format!("{}/{name}", names(tenant)))?;
-                Ok(_ = this.drop_unnamed(tenant, &name, &stored))
+                Ok(_ = stored.map(|it| this.drop_unnamed(tenant, &name, &it)))
             }
         })
         .await

@@ -8,10 +8,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
+use std::path::Path;
 
 use bulkhead_fleet::bucket::{Bucket, Seal};
 use bulkhead_plan::text::Printable;
-use bulkhead_runtime::{Home, SYSTEM_BUNDLES};
+use bulkhead_runtime::{Home, SYSTEM_BUNDLES, store};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -28,9 +29,12 @@ pub struct Store {
     seal: Seal,
 }
 
-fn failed(verb: &str, name: &str, cause: &dyn std::fmt::Display) -> Error {
+/// It is a refusal if the object itself is at fault, so that trying again will not help.
+fn failed(verb: &str, name: &str, cause: &io::Error) -> Error {
+    let kind =
+        if cause.kind() == ErrorKind::InvalidData { Kind::Refused } else { Kind::Unavailable };
     let cause: String = cause.to_string().chars().take(600).collect();
-    Error::of_host(&format!("{verb} {name} in the store"), Printable(&cause))
+    kind.because(format!("cannot {verb} {name} in the store: {}", Printable(&cause)))
 }
 
 impl Store {
@@ -68,9 +72,8 @@ impl Store {
     /// Writes the files of the local snapshot `from`.
     pub fn put_files(&self, name: &str, home: &Home, from: &str) -> Result<()> {
         let put = || {
-            let mut sealed = self.seal.writer(name, self.bucket.upload(name))?;
-            home.store().export(from, &mut sealed).map_err(io::Error::other)?;
-            sealed.finish()?.finish()
+            let sealed = Witness(self.seal.writer(name, self.bucket.upload(name))?, None);
+sealed.watch(|out| home.store().export(from, out))?.finish()?.finish()
         };
         put().map_err(|cause| failed("write", name, &cause))
     }
@@ -87,7 +90,13 @@ impl Store {
         put.map_err(|cause| failed("write", name, &cause))
     }
 
-    pub fn list(&self, folder: &str) -> Result<Vec<String>> {
+    /// Reads up to `limit` bytes into a new file.
+pub fn get_plain(&self, name: &str, to: &Path, limit: u64) -> Result<()> {
+let get = || io::copy(&mut self.bucket.download(name)?.take(limit), &mut File::create(to)?);
+get().map(drop).map_err(|cause| failed("read", name, &cause))
+}
+
+pub fn list(&self, folder: &str) -> Result<Vec<String>> {
         self.bucket.list(folder).map_err(|cause| failed("list", folder, &cause))
     }
 
@@ -98,18 +107,42 @@ impl Store {
 
 /// Reads an archive as the local snapshot `to`.
 pub fn import(from: impl Read, home: &Home, to: &str) -> io::Result<()> {
-    let mut from = Witness(from, None);
-    let imported = home.store().import(&mut from, to, Default::default(), true);
-    // An archive whose start cannot be read would only be called no archive.
-    imported.map_err(|cause| io::Error::other(from.1.unwrap_or_else(|| cause.to_string())))
+    Witness(from, None).watch(|from| home.store().import(from, to, Default::default(), true)).map(drop)
 }
 
-/// Remembers its reader's first error.
-struct Witness<R>(R, Option<String>);
+/// Tells a failure of a transfer from one of the archive that it carries.
+struct Witness<T>(T, Option<io::Error>);
+
+impl<T> Witness<T> {
+    fn watch(mut self, work: impl FnOnce(&mut Self) -> Result<(), store::Error>) -> io::Result<T> {
+        match work(&mut self) {
+            Ok(()) => Ok(self.0),
+            Err(cause) => Err(self.1.unwrap_or_else(|| io::Error::new(ErrorKind::InvalidData, cause))),
+        }
+    }
+
+    fn note<U>(&mut self, act: impl FnOnce(&mut T) -> io::Result<U>) -> io::Result<U> {
+        act(&mut self.0).map_err(|cause| self.1.get_or_insert(cause).kind().into())
+    }
+}
 
 impl<R: Read> Read for Witness<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect_err(|cause| _ = self.1.get_or_insert(cause.to_string()))
+        self.note(|it| it.read(buffer))
+    }
+}
+
+impl<W: Write> Write for Witness<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &self.1 {
+            // An archive that is dropped would try to write its end.
+            Some(cause) => Err(cause.kind().into()),
+            None => self.note(|it| it.write(bytes)),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.note(W::flush)
     }
 }
 
@@ -119,6 +152,9 @@ fn open_record<T: DeserializeOwned>(seal: &Seal, name: &str, from: impl Read) ->
     let mut whole: Value = serde_json::from_slice(&text)?;
     match whole["version"].as_u64() {
         Some(VERSION) => Ok(serde_json::from_value(whole["record"].take())?),
-        _ => Err(io::Error::other("it is of a newer Bulkhead; upgrade this one")),
+        _ => Err(io::Error::new(
+            ErrorKind::InvalidData,
+            "it is of a newer Bulkhead; upgrade this one",
+        )),
     }
 }

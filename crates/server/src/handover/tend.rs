@@ -1,6 +1,6 @@
 //! Does in the background what no call has asked for, or what an outage has put off.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,20 +10,22 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::{Handover, SPARE, TRANSFERS};
-use crate::error::Result;
-use crate::manager::{Sandbox, blocking};
+use crate::error::{Kind, Result};
+use crate::manager::Sandbox;
 
 const TICK: Duration = Duration::from_millis(500);
 /// How long each pod leaves a free sandbox to the one that is ranked before it.
 const PRECEDENCE: Duration = Duration::from_secs(10);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// Work that is repeated takes one part in this of the time, at most.
+const REST: u32 = 20;
 const TIDY: Duration = Duration::from_secs(3);
 /// Copies of snapshots are looked at once in this many rounds of that.
 const SELDOM: u64 = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Chore {
-    /// It is here, and its claim seems to be another pod's.
+    /// It is here, and its claim seems to be missing or another pod's.
     Check,
     GoOn,
     Store,
@@ -37,7 +39,7 @@ impl Handover {
             let travel = &record.travel;
             let is_stored =
                 travel.is_stored() && claim.is_some_and(|it| it.standing == Standing::Paused);
-            if travel.offered && claim.map(|it| &it.grip) != travel.grip.as_ref() {
+            if travel.grip.is_some() && claim.map(|it| &it.grip) != travel.grip.as_ref() {
                 Some(Chore::Check)
             } else if !record.paused || self.fleet.is_draining() {
                 None
@@ -58,10 +60,12 @@ impl Handover {
 
     fn chores(&self) -> Vec<(String, Chore)> {
         let adopts = self.store.is_some() && self.fleet.check_ready().is_ok();
-        let chore = |(id, claim): (&String, &Claim)| match claim.standing {
-            Standing::Running => {
-                (claim.holder == self.fleet.pod).then(|| (id.clone(), Chore::Bury))
-            }
+        let others = self.fleet.members.alive().into_iter().map(|it| it.name);
+let others: HashSet<_> = others.filter(|it| *it != self.fleet.pod).collect();
+let chore = |(id, claim): (&String, &Claim)| match claim.standing {
+Standing::Running => self.is_own(claim).then(|| (id.clone(), Chore::Bury)),
+// Most are these, and calls wait for the lock meanwhile.
+Standing::Paused if others.contains(&claim.holder) => None,
             _ => (adopts && self.is_free(claim)).then(|| (id.clone(), Chore::Adopt)),
         };
         let mut chores: Vec<_> = self.claims.known().iter().filter_map(chore).collect();
@@ -125,7 +129,7 @@ impl Handover {
                 agenda.extend(old.into_iter().filter(|(_, it)| it.0.is_none()));
                 let is_due = |it: &(_, &(Option<Instant>, _))| it.1.0.is_some_and(|at| at <= now);
                 due = agenda.iter().filter(is_due).map(|it| it.0.clone()).collect();
-                next_look = now + TICK;
+                next_look = now + TICK.max(now.elapsed() * REST);
             }
             // Half of the places are left to what clients wait for.
             while work.len() < TRANSFERS / 2
@@ -133,15 +137,17 @@ impl Handover {
             {
                 agenda.entry(chore.clone()).and_modify(|it| it.0 = None);
                 let this = self.clone();
-                work.spawn(async move { (this.attend(&chore.0, chore.1).await, chore) });
+                work.spawn(async move { (this.attend(&chore.0, chore.1).await, chore, now) });
             }
             tokio::select! {
                 () = tokio::time::sleep_until(next_look) => {}
-                Some(Ok((done, chore))) = work.join_next() => {
+                Some(Ok((done, chore, start))) = work.join_next() => {
                     let wait = agenda.remove(&chore).map_or(TICK, |it| (it.1 * 2).min(LONGEST_WAIT));
                     if let Err(error) = done {
                         self.complain("handover_failed", Some(&chore.0), &error);
-                        agenda.insert(chore, (Some(Instant::now() + wait), wait));
+                        // One that can never be stored must not keep the pod busy.
+                        let rest = start.elapsed() * if error.kind == Kind::Refused { REST } else { 0 };
+                        agenda.insert(chore, (Some(Instant::now() + wait.max(rest)), wait));
                     }
                 }
             }
@@ -157,8 +163,8 @@ impl Handover {
     pub(super) async fn tidy(self: Arc<Self>) {
         let (mut last_error, mut is_tidy) = (None, false);
         for round in 0_u64.. {
-            let this = self.clone();
-            let mut done = blocking(move || this.store_logs()).await;
+            let mut rest = TIDY;
+let mut done = self.store_logs().await.map(|search| rest = rest.max(search * REST));
             is_tidy &= round % SELDOM != 0;
             if !is_tidy {
                 let tidied = self.tidy_snapshots().await;
@@ -172,7 +178,7 @@ impl Handover {
                 self.complain("handover_failed", None, &error);
                 last_error = Some(Instant::now());
             }
-            if self.manager.stopping.run_until_cancelled(sleep(TIDY)).await.is_none() {
+            if self.manager.stopping.run_until_cancelled(sleep(rest)).await.is_none() {
                 break;
             }
         }

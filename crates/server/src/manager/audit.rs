@@ -11,12 +11,17 @@ use crate::error::{Error, Result};
 impl Sandbox {
     /// Up to `limit` records, past the first `after`. It has a log for each keeper that it has had.
     pub async fn audit(self: &Arc<Self>, after: usize, limit: usize) -> Result<Vec<Value>> {
-        self.run(move |this| {
+        let failed = |cause| Error::of_host("read the audit log", cause);
+        let mut logs = self.run(move |this| this.manager.home.audit().list().map_err(failed)).await?;
+        logs.retain(|it| it.name == self.id());
+        if let Some(fleet) = self.manager.handover.get().filter(|_| self.read(|it| it.travel.moves > 0)) {
+            logs.extend(fleet.other_logs(self.id(), logs.clone()).await?);
+            logs.sort();
+        }
+        self.run(move |_| {
             let read = || {
                 let (mut records, mut seen) = (Vec::new(), 0);
-                for log in
-                    this.manager.home.audit().list()?.iter().filter(|it| it.name == this.id())
-                {
+                for log in logs {
                     let mut reader = Reader::open(&log.path)?;
                     while let Some((_, record)) = reader.record()?.filter(|_| records.len() < limit)
                     {
@@ -26,7 +31,7 @@ impl Sandbox {
                 }
                 std::io::Result::Ok(records)
             };
-            read().map_err(|cause| Error::of_host("read the audit log", cause))
+            read().map_err(failed)
         })
         .await
     }

@@ -334,7 +334,8 @@ impl Sandbox {
         self.end_watches();
         self.processes.clear();
         self.contexts.clear();
-        if self.manager.table().remove(self) {
+        self.manager.handover.get().inspect(|it| it.drop_other_logs(self.id()));
+if self.manager.table().remove(self) {
             self.announce(if self.has_left.load(Relaxed) { "departed" } else { "removed" });
         }
         let db = self.manager.db.lock();

@@ -159,7 +159,7 @@ impl Sandbox {
     pub fn capture(&self, stored: &str) -> Result<()> {
         let taken = self.kept.snapshot(stored, false);
         self.renew_watches();
-        Ok(taken?)
+        taken.map_err(|error| if self.gone.is_cancelled() { self.why_gone() } else { error.into() })
     }
 }
 
