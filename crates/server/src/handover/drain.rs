@@ -39,10 +39,12 @@ pub async fn drain(manager: &Manager) -> bool {
     if this.store.is_some() {
         _ = timeout_at(start + time - time / 10, sandboxes).await;
     }
-    
+
     let rest = async {
-        let (usage, logs, claims) = tokio::join!(this.pass_usage(), this.store_logs(), this.bury_all());
-        [usage, logs.map(drop), claims] };
+        let (usage, logs, claims) =
+            tokio::join!(this.pass_usage(), this.store_logs(), this.bury_all());
+        [usage, logs.map(drop), claims]
+    };
     let errors = match timeout_at(start + time, rest).await {
         Ok(done) => done.into_iter().filter_map(|it| Some(it.err()?.message)).collect(),
         Err(_) => vec!["--drain-time ran out before usage and logs were passed on".to_owned()],
@@ -73,7 +75,9 @@ impl Handover {
             if let (Err(error), true) = (sent, stays()) {
                 self.complain("not_handed_over", Some(sandbox.id()), &error);
                 // One that is stored stays released, for a pod that can take it later.
-if !sandbox.read(|it| it.travel.is_stored()) { _ = sandbox.run(|it| it.go_on()).await; }
+                if !sandbox.read(|it| it.travel.is_stored()) {
+                    _ = sandbox.run(|it| it.go_on()).await;
+                }
                 if error.kind == Kind::Refused {
                     break;
                 }

@@ -60,8 +60,12 @@ impl Handover {
         };
         let key = self.manager.home.audit().public_key().map_err(unreadable)?.to_string();
         // Its chain starts at its file's name, so that stays.
-        self.store()?.put_plain(&format!("audit/{0}/{key}/{0}@{1}.jsonl", log.name, log.id), file)?;
-        self.manager.db.lock().execute("INSERT OR IGNORE INTO stored_logs VALUES (?1)", [&log.id])?;
+        self.store()?
+            .put_plain(&format!("audit/{0}/{key}/{0}@{1}.jsonl", log.name, log.id), file)?;
+        self.manager
+            .db
+            .lock()
+            .execute("INSERT OR IGNORE INTO stored_logs VALUES (?1)", [&log.id])?;
         // Whoever can write to the bucket can put any key there, but not in this line.
         self.manager.log.write("audit_stored", json!({"sandbox": log.name, "key": key}));
         Ok(())
@@ -78,8 +82,12 @@ impl Handover {
             let drafts = home.create(&format!("{folder}/drafts")).map_err(unreadable)?;
             let mut logs = Vec::new();
             for name in store.list(&format!("audit/{id}"))? {
-                let Some((key, file)) = name.split_once('/').filter(|it| !it.1.contains('/')) else { continue };
-                let is_wanted = |log: &Entry| log.name == id && local.iter().all(|it| it.id != log.id);
+                let Some((key, file)) = name.split_once('/').filter(|it| !it.1.contains('/'))
+                else {
+                    continue;
+                };
+                let is_wanted =
+                    |log: &Entry| log.name == id && local.iter().all(|it| it.id != log.id);
                 let Some(draft) = Entry::at(drafts.join(file)).filter(is_wanted) else { continue };
                 let path = drafts.with_file_name(file);
                 if !path.exists() {

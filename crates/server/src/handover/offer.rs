@@ -52,7 +52,10 @@ impl Handover {
                 // Nobody can take a new claim. So if one that was offered is missing, it was removed.
                 None if !offered => Claim::new(&self.fleet.pod, &grip),
                 // A power cut has undone the note of the grip.
-                Some(mut claim) if !offered && self.is_own(&claim) => { claim.grip = grip; claim }
+                Some(mut claim) if !offered && self.is_own(&claim) => {
+                    claim.grip = grip;
+                    claim
+                }
                 _ => return sandbox.depart().map(|()| None),
             };
             if let Some(claim) = self.write_claim(id, own)? {
@@ -115,11 +118,12 @@ impl Handover {
     }
 
     /// Whether it is this pod's, and no other can take it.
-pub(super) fn is_own(&self, claim: &Claim) -> bool { claim.standing == Standing::Running && claim.holder == self.fleet.pod }
+    pub(super) fn is_own(&self, claim: &Claim) -> bool {
+        claim.standing == Standing::Running && claim.holder == self.fleet.pod
+    }
 
-/// Deletes the objects and then the claim of a sandbox that this pod had, and has no more.
+    /// Deletes the objects and then the claim of a sandbox that this pod had, and has no more.
     pub(super) fn bury(&self, id: &str) -> Result<()> {
-        
         let Some(claim) = self.read_claim(id)?.filter(|it| self.is_own(it)) else { return Ok(()) };
         if Kept::at(id, &self.manager.settings.options)?.exists() {
             return Kind::Refused.fail("its files are here, but not its record");

@@ -73,7 +73,7 @@ impl Store {
     pub fn put_files(&self, name: &str, home: &Home, from: &str) -> Result<()> {
         let put = || {
             let sealed = Witness(self.seal.writer(name, self.bucket.upload(name))?, None);
-sealed.watch(|out| home.store().export(from, out))?.finish()?.finish()
+            sealed.watch(|out| home.store().export(from, out))?.finish()?.finish()
         };
         put().map_err(|cause| failed("write", name, &cause))
     }
@@ -91,12 +91,12 @@ sealed.watch(|out| home.store().export(from, out))?.finish()?.finish()
     }
 
     /// Reads up to `limit` bytes into a new file.
-pub fn get_plain(&self, name: &str, to: &Path, limit: u64) -> Result<()> {
-let get = || io::copy(&mut self.bucket.download(name)?.take(limit), &mut File::create(to)?);
-get().map(drop).map_err(|cause| failed("read", name, &cause))
-}
+    pub fn get_plain(&self, name: &str, to: &Path, limit: u64) -> Result<()> {
+        let get = || io::copy(&mut self.bucket.download(name)?.take(limit), &mut File::create(to)?);
+        get().map(drop).map_err(|cause| failed("read", name, &cause))
+    }
 
-pub fn list(&self, folder: &str) -> Result<Vec<String>> {
+    pub fn list(&self, folder: &str) -> Result<Vec<String>> {
         self.bucket.list(folder).map_err(|cause| failed("list", folder, &cause))
     }
 
@@ -107,7 +107,9 @@ pub fn list(&self, folder: &str) -> Result<Vec<String>> {
 
 /// Reads an archive as the local snapshot `to`.
 pub fn import(from: impl Read, home: &Home, to: &str) -> io::Result<()> {
-    Witness(from, None).watch(|from| home.store().import(from, to, Default::default(), true)).map(drop)
+    Witness(from, None)
+        .watch(|from| home.store().import(from, to, Default::default(), true))
+        .map(drop)
 }
 
 /// Tells a failure of a transfer from one of the archive that it carries.
@@ -117,7 +119,9 @@ impl<T> Witness<T> {
     fn watch(mut self, work: impl FnOnce(&mut Self) -> Result<(), store::Error>) -> io::Result<T> {
         match work(&mut self) {
             Ok(()) => Ok(self.0),
-            Err(cause) => Err(self.1.unwrap_or_else(|| io::Error::new(ErrorKind::InvalidData, cause))),
+            Err(cause) => {
+                Err(self.1.unwrap_or_else(|| io::Error::new(ErrorKind::InvalidData, cause)))
+            }
         }
     }
 

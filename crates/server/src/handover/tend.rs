@@ -61,11 +61,11 @@ impl Handover {
     fn chores(&self) -> Vec<(String, Chore)> {
         let adopts = self.store.is_some() && self.fleet.check_ready().is_ok();
         let others = self.fleet.members.alive().into_iter().map(|it| it.name);
-let others: HashSet<_> = others.filter(|it| *it != self.fleet.pod).collect();
-let chore = |(id, claim): (&String, &Claim)| match claim.standing {
-Standing::Running => self.is_own(claim).then(|| (id.clone(), Chore::Bury)),
-// Most are these, and calls wait for the lock meanwhile.
-Standing::Paused if others.contains(&claim.holder) => None,
+        let others: HashSet<_> = others.filter(|it| *it != self.fleet.pod).collect();
+        let chore = |(id, claim): (&String, &Claim)| match claim.standing {
+            Standing::Running => self.is_own(claim).then(|| (id.clone(), Chore::Bury)),
+            // Most are these, and calls wait for the lock meanwhile.
+            Standing::Paused if others.contains(&claim.holder) => None,
             _ => (adopts && self.is_free(claim)).then(|| (id.clone(), Chore::Adopt)),
         };
         let mut chores: Vec<_> = self.claims.known().iter().filter_map(chore).collect();
@@ -164,7 +164,7 @@ Standing::Paused if others.contains(&claim.holder) => None,
         let (mut last_error, mut is_tidy) = (None, false);
         for round in 0_u64.. {
             let mut rest = TIDY;
-let mut done = self.store_logs().await.map(|search| rest = rest.max(search * REST));
+            let mut done = self.store_logs().await.map(|search| rest = rest.max(search * REST));
             is_tidy &= round % SELDOM != 0;
             if !is_tidy {
                 let tidied = self.tidy_snapshots().await;

@@ -12,9 +12,12 @@ impl Sandbox {
     /// Up to `limit` records, past the first `after`. It has a log for each keeper that it has had.
     pub async fn audit(self: &Arc<Self>, after: usize, limit: usize) -> Result<Vec<Value>> {
         let failed = |cause| Error::of_host("read the audit log", cause);
-        let mut logs = self.run(move |this| this.manager.home.audit().list().map_err(failed)).await?;
+        let mut logs =
+            self.run(move |this| this.manager.home.audit().list().map_err(failed)).await?;
         logs.retain(|it| it.name == self.id());
-        if let Some(fleet) = self.manager.handover.get().filter(|_| self.read(|it| it.travel.moves > 0)) {
+        if let Some(fleet) =
+            self.manager.handover.get().filter(|_| self.read(|it| it.travel.moves > 0))
+        {
             logs.extend(fleet.other_logs(self.id(), logs.clone()).await?);
             logs.sort();
         }

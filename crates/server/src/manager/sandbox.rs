@@ -335,7 +335,7 @@ impl Sandbox {
         self.processes.clear();
         self.contexts.clear();
         self.manager.handover.get().inspect(|it| it.drop_other_logs(self.id()));
-if self.manager.table().remove(self) {
+        if self.manager.table().remove(self) {
             self.announce(if self.has_left.load(Relaxed) { "departed" } else { "removed" });
         }
         let db = self.manager.db.lock();

@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
-
 use serde_json::{Value, json};
 
 use super::start;
@@ -77,19 +76,20 @@ fn a_drained_pod_hands_over_its_sandboxes_usage_and_logs() {
     assert!(calls.iter().all(|call| later.iter().filter(|it| same(it, call)).count() == 1));
 
     let connected = client.post(&format!("/sandboxes/{}/connect", paused.id()), json!({}));
-assert_eq!(connected.status, 201, "{}", connected.text());
+    assert_eq!(connected.status, 201, "{}", connected.text());
     for sandbox in [&paused, &heard, &idle] {
         assert!(matches!(fleet.copies(sandbox)[..], [1 | 2]));
         fleet.via(2, sandbox).has_its_mark();
         let log = fleet.via(1, sandbox).get("/audit").text();
-let places = [">mark", "adopt", "cat mark"].map(|it| log.find(it));
-assert!(places[0].is_some() && places.is_sorted(), "{log}"); }
+        let places = [">mark", "adopt", "cat mark"].map(|it| log.find(it));
+        assert!(places[0].is_some() && places.is_sorted(), "{log}");
+    }
 
-// A stored log that was edited is not shown.
-let key = &fleet.objects(&format!("audit/{}", called.id()))[0];
-let text = String::from_utf8(fleet.object(key)).unwrap();
-fleet.put_object(key, text.replace(">mark", ">dark").as_bytes());
-way.get("/audit").fails(422, "was edited");
+    // A stored log that was edited is not shown.
+    let key = &fleet.objects(&format!("audit/{}", called.id()))[0];
+    let text = String::from_utf8(fleet.object(key)).unwrap();
+    fleet.put_object(key, text.replace(">mark", ">dark").as_bytes());
+    way.get("/audit").fails(422, "was edited");
 }
 
 #[test]
@@ -117,9 +117,9 @@ fn what_no_pod_can_take_stays_on_the_volume() {
     let why = &fleet.pods[0].logged("not_handed_over")[0]["error"];
     assert!(why.as_str().unwrap().contains("no image `own`; its operator"), "{why}");
     fleet.until(1, 0, "stopped");
-fleet.via(1, &special).get("").fails(503, "no image `own`");
+    fleet.via(1, &special).get("").fails(503, "no image `own`");
 
-import(&fleet.pods[1].host);
+    import(&fleet.pods[1].host);
     let read = |path| fleet.via(1, &special).get(&format!("/files?path={path}")).text();
     assert_eq!([read("mark"), read("/file")], ["mine", "of the image"]);
 }

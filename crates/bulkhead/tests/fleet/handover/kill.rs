@@ -13,8 +13,8 @@ use crate::support::{Host, Ran};
 fn a_paused_sandbox_resumes_on_one_other_pod_and_a_running_one_waits_for_its_own() {
     let mut fleet = start("--allow a.test --allow b.test", 3);
     // Every pod has this variable.
-let client = fleet.client("acme --secret AWS_ACCESS_KEY_ID@a.test");
-let wish = json!({"env": {"WORD": "a-variable"}, "metadata": {"k": "v"}, "pids": 99});
+    let client = fleet.client("acme --secret AWS_ACCESS_KEY_ID@a.test");
+    let wish = json!({"env": {"WORD": "a-variable"}, "metadata": {"k": "v"}, "pids": 99});
     let [paused, unasked, running] =
         [wish, json!({}), json!({})].map(|it| fleet.marked(0, &client, it));
     // It takes several parts, and long enough for two pods to be fetching it at once.
@@ -70,8 +70,8 @@ let wish = json!({"env": {"WORD": "a-variable"}, "metadata": {"k": "v"}, "pids":
         format!("{sum}\n751\na-variable")
     );
     let handle = ways[1].sh("echo $AWS_ACCESS_KEY_ID");
-assert!(!handle.is_empty() && handle != fleet.bucket().variables()[0].1);
-assert_eq!(ways[1].get("/ports/80").ok()["token"], pass);
+    assert!(!handle.is_empty() && handle != fleet.bucket().variables()[0].1);
+    assert_eq!(ways[1].get("/ports/80").ok()["token"], pass);
 
     soon("the list is whole", || fleet.via(1, &client).listed().contains(&unasked.id().into()));
     fleet.via(1, &running).get("").fails(503, "pod_unavailable");
@@ -147,8 +147,8 @@ fn a_snapshot_and_a_closed_log_outlive_their_pod() {
     let (elsewhere, text) = (Host::new(), String::from_utf8(fleet.object(log)).unwrap());
     let verify = |text: &str| {
         let file = elsewhere.write(log.rsplit('/').next().unwrap(), text);
-        Ran::of(elsewhere.bulkhead(&format!("audit verify --key {key}")).arg(file))
+        Ran::of(elsewhere.bulkhead(&format!("audit verify --json --key {key}")).arg(file))
     };
-    assert!(verify(&text).ok().contains("closed"));
+    assert!(verify(&text).ok().contains(r#""closed""#));
     assert_eq!(verify(&text.replace(">mark", ">dark")).code, 1);
 }

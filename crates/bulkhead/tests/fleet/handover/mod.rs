@@ -32,14 +32,14 @@ impl Fleet<'_> {
 
     fn object(&self, key: &str) -> Vec<u8> {
         let (store, key) = (self.bucket(), key.replace('@', "%40"));
-let got = store.s3.curl(&format!("{}/{key}", store.prefix)).output().unwrap();
+        let got = store.s3.curl(&format!("{}/{key}", store.prefix)).output().unwrap();
         assert!(got.status.success(), "{got:?}");
         got.stdout
     }
 
     fn put_object(&self, key: &str, bytes: &[u8]) {
         let (store, file) = (self.bucket(), self.pods[0].host.write("object", bytes));
-let key = key.replace('@', "%40");
+        let key = key.replace('@', "%40");
         Ran::of(store.s3.curl(&format!("{}/{key}", store.prefix)).arg("-T").arg(file)).ok();
     }
 

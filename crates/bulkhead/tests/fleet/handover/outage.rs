@@ -16,7 +16,7 @@ fn without_the_api_server_only_a_stored_sandbox_has_to_wait() {
         [(); 3].map(|()| fleet.via(1, &fleet.marked(0, &client, json!({}))));
     stored.post("/snapshots", json!({"name": "old"})).ok();
     [&stored, &resumed, &removed].iter().for_each(|it| it.store());
-[&resumed, &removed].iter().for_each(|it| _ = it.act("resume"));
+    [&resumed, &removed].iter().for_each(|it| _ = it.act("resume"));
 
     cluster.stop_api();
     stored.post("/resume", json!({})).fails(503, "API server");
