@@ -12,6 +12,7 @@ pub mod guest;
 pub mod landlock;
 pub mod mount;
 pub mod net;
+pub mod preload;
 pub mod probe;
 pub mod process;
 pub mod seccomp;

@@ -32,7 +32,7 @@ use crate::{Identity, prepare};
 pub const ROLE: &str = "--browser-worker";
 /// It is in memory, also in a long-lived sandbox, so no stop, snapshot or fork keeps a profile.
 const PROFILES: &str = "/run/browser";
-const PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/browser.so"));
+const PRELOAD: &[u8] = bulkhead_sys::preload::BROWSER;
 /// How many of a browser's last lines are shown when it fails.
 const LAST_LINES: usize = 6;
 

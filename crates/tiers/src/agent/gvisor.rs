@@ -23,7 +23,7 @@ use crate::protocol::Orders;
 /// An empty file in the view, which is covered where gVisor needs the library.
 pub const PRELOAD_LIST: &str = "/etc/ld.so.preload";
 const TTY: &str = "/dev/tty";
-const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/early_gvisor.so"));
+const LIBRARY: &[u8] = bulkhead_sys::preload::EARLY_GVISOR;
 /// The agent and init, which count against the same user's limit.
 const OWN_PROCESSES: u64 = 2;
 
