@@ -19,7 +19,7 @@ pub type StreamId = u32;
 /// From the bridge, which the agent trusts.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToGuest {
-    /// Load all that any sandbox may need. Answered by [`ToHost::Booted`].
+    /// Answered by [`ToHost::Booted`] once all that any sandbox needs is done.
     WarmUp,
     /// Become this sandbox. Answered by [`ToHost::Booted`].
     Orders(Box<Orders>, Fresh),

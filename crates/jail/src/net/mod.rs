@@ -55,6 +55,29 @@ pub enum Error {
 /// the sockets from the command. Where nftables is unavailable and the plan allows no host, the
 /// sandbox gets loopback alone, and there is no [`Endpoint::Egress`].
 pub fn configure(network: &Network) -> Result<Vec<(Endpoint, OwnedFd)>, Error> {
+    configure_rest(network, None)
+}
+
+/// Shows that the part of [`configure`] which is the same for every plan has been done.
+#[derive(Debug)]
+pub struct Routed(());
+
+impl Routed {
+    /// Does that part, for a virtual machine that is saved before it has a plan.
+    pub fn new() -> Result<Self, Error> {
+        routes::install(true).map(Self).map_err(Error::Loopback)
+    }
+
+    /// The rest of [`configure`].
+    pub fn configure(self, network: &Network) -> Result<Vec<(Endpoint, OwnedFd)>, Error> {
+        configure_rest(network, Some(self))
+    }
+}
+
+fn configure_rest(
+    network: &Network,
+    routed: Option<Routed>,
+) -> Result<Vec<(Endpoint, OwnedFd)>, Error> {
     let host_listeners = endpoint::host_listeners(network);
     if network.allow.len() > MAX_RULES {
         return Err(Error::TooManyRules(network.allow.len()));
@@ -76,7 +99,12 @@ pub fn configure(network: &Network) -> Result<Vec<(Endpoint, OwnedFd)>, Error> {
         Err(_) if network.allow.is_empty() && network.unlisted == Unlisted::Refuse => None,
         Err(error) => return Err(Error::Nftables(error)),
     };
-    routes::install(refusals.is_some(), ipv6.is_some()).map_err(Error::Loopback)?;
+    if routed.is_none() {
+        routes::install(refusals.is_some()).map_err(Error::Loopback)?;
+    }
+    if ipv6.is_some() {
+        routes::steer_ipv6().map_err(Error::Loopback)?;
+    }
 
     let mut endpoints = Vec::new();
     let mut keep = |role, address: SocketAddr, opened: io::Result<OwnedFd>| {

@@ -25,8 +25,8 @@ const RT_SCOPE_HOST: u8 = 254;
 const RT_TABLE_DEFAULT: u8 = 253;
 const RT_TABLE_LOCAL: u8 = 255;
 
-/// Sets up `lo`, with a route to every address in the families that are steered.
-pub fn install(steer_ipv4: bool, steer_ipv6: bool) -> io::Result<()> {
+/// Sets up `lo`, with a route to every IPv4 address if those are steered.
+pub fn install(steer_ipv4: bool) -> io::Result<()> {
     let socket = netlink::open(None)?;
     let mut request = Request::default();
 
@@ -45,18 +45,19 @@ pub fn install(steer_ipv4: bool, steer_ipv6: bool) -> io::Result<()> {
         // not consult it, so foreign addresses still cannot be bound.
         route_everything(&mut request, AF_INET, RT_TABLE_DEFAULT);
     }
-    request.send(&socket)?;
+    request.send(&socket)
+}
 
-    if steer_ipv6 {
-        // IPv6 has no `default` table, and its `bind` ignores routes.
-        route_everything(&mut request, AF_INET6, RT_TABLE_LOCAL);
-        match request.send(&socket) {
-            // New namespaces start with IPv6 switched off on this host.
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::ACCESS) => {}
-            other => other?,
-        }
+/// Adds a route to every IPv6 address.
+pub fn steer_ipv6() -> io::Result<()> {
+    let mut request = Request::default();
+    // IPv6 has no `default` table, and its `bind` ignores routes.
+    route_everything(&mut request, AF_INET6, RT_TABLE_LOCAL);
+    match request.send(&netlink::open(None)?) {
+        // New namespaces start with IPv6 switched off on this host.
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::ACCESS) => Ok(()),
+        other => other,
     }
-    Ok(())
 }
 
 fn route_everything(request: &mut Request, family: u8, table: u8) {

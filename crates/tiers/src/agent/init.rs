@@ -19,26 +19,33 @@ use crate::protocol::Orders;
 
 pub const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
-/// Its first notice says whether it stands.
-pub fn start(orders: &Orders) -> io::Result<Channel> {
+/// It waits for its [`Orders`], and its first notice says whether it stands.
+pub fn start() -> io::Result<Channel> {
     let (channel, theirs) = Channel::pair()?;
-    guest::unshare_pids().and_then(|()| fork::plain(theirs, main)).step("start init")?;
-    channel.send(&(orders, in_machine()), &[]).map(|()| channel)
+    guest::unshare_pids().step("start init")?;
+    let child = match in_machine() {
+        true => fork::plain(theirs, |channel| main(channel, true)),
+        false => fork::plain(theirs, |channel| main(channel, false)),
+    };
+    child.map(|_| channel).step("start init")
 }
 
-fn main(channel: OwnedFd) -> u8 {
+fn main(channel: OwnedFd, in_machine: bool) -> u8 {
     let channel = Channel::from(channel);
     Signals::all().block();
     reset_actions();
-    let Err(error) = run(&channel) else { return 0 };
+    let Err(error) = run(&channel, in_machine) else { return 0 };
     _ = channel.send(&Notice::Failed(error.to_string()), &[]);
     1
 }
 
-fn run(channel: &Channel) -> io::Result<()> {
-    let ((orders, in_machine), _) = channel.receive::<(Orders, bool)>()?;
+fn run(channel: &Channel, in_machine: bool) -> io::Result<()> {
     process::start_session().step("start a session")?;
     umask(Mode::empty());
+    if in_machine {
+        machine::join_cgroup()?;
+    }
+    let (orders, _) = channel.receive::<Orders>()?;
     let (current, maximum) = orders.open_files;
     // The guest's kernel may allow fewer than the host's does.
     _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });

@@ -61,7 +61,7 @@ pub fn boot() -> io::Result<Wire> {
 
     let word = |index| std::env::args().nth(index).unwrap_or_default();
     let (link, sharing) = (word(1), word(2));
-    load(&link).and_then(|()| load(&sharing))?;
+    [&link, &sharing, "network"].into_iter().try_for_each(load)?;
     let vsock = link == "vsock";
     let wire = if vsock { dial_bridge() } else { open_port(PORT) }?;
     if sharing == "fuse" {
@@ -116,10 +116,6 @@ fn load(group: &str) -> io::Result<()> {
     Ok(())
 }
 
-pub fn warm_up() -> io::Result<()> {
-    load("network")
-}
-
 pub fn refresh(Fresh { time, seed }: Fresh) -> io::Result<()> {
     clock_settime(ClockId::Realtime, time.try_into().map_err(io::Error::other)?)
         .step("set the clock")?;
@@ -148,17 +144,20 @@ pub fn furnish(orders: &Orders) -> io::Result<()> {
     orders.memory.into_iter().try_for_each(|bytes| set("memory.max", bytes))?;
     // Init is not one of the user's processes.
     orders.pids.into_iter().try_for_each(|pids| set("pids.max", u64::from(pids) + 1))?;
-    load("network")?;
     if orders.virtiofs {
         mount("view", VIEW, "virtiofs", PLAIN, None).step("mount the files")?;
     }
     Ok(())
 }
 
+/// For init.
+pub fn join_cgroup() -> io::Result<()> {
+    set("cgroup.procs", 0)?;
+    fork::unshare_cgroup().step("create the cgroup namespace")
+}
+
 /// For init. Returns its `oom_score_adj`, which it can open no later.
 pub fn enter(orders: &Orders) -> io::Result<Option<File>> {
-    set("cgroup.procs", 0)?;
-    fork::unshare_cgroup().step("create the cgroup namespace")?;
     let view = Path::new(VIEW);
     mount_bind_recursive("/dev", view.join("dev")).step("mount /dev")?;
     mount_tmpfs(view.join("sys"), "mode=755")?;

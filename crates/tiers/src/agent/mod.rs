@@ -11,6 +11,7 @@ mod network;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 
+use bulkhead_jail::net::Routed;
 use bulkhead_jail::{Channel, Notice};
 use rustix::event::PollFlags;
 use rustix::process::Signal;
@@ -36,12 +37,15 @@ pub fn main() -> io::Result<()> {
         return Err(io::Error::other("Bulkhead's agent runs only as a guest's first process"));
     }
     let wire = if in_machine() { machine::boot()? } else { gvisor::wire()? };
-    let (init, network, frozen, jobs) = Default::default();
-    let mut agent = Agent { wire, streams: Streams::of_agent(), jobs, init, network, frozen };
+    let (init, routed, network, frozen, jobs) = Default::default();
+    let streams = Streams::of_agent();
+    let mut agent = Agent { wire, streams, jobs, init, routed, network, frozen };
+    let mut outcome = agent.prepare();
     loop {
-        if let Err(error) = agent.turn() {
+        if let Err(error) = outcome {
             return fail(&mut agent.wire, &error);
         }
+        outcome = agent.turn();
     }
 }
 
@@ -63,6 +67,8 @@ struct Agent {
     streams: Streams,
     jobs: Jobs,
     init: Option<Channel>,
+    /// A machine's, until it has its orders.
+    routed: Option<Routed>,
     network: Option<Network>,
     frozen: bool,
 }
@@ -77,6 +83,13 @@ enum Event {
 }
 
 impl Agent {
+    /// What needs no orders is done before them, and so is already in a warm snapshot.
+    fn prepare(&mut self) -> io::Result<()> {
+        self.init = Some(init::start()?);
+        self.routed = in_machine().then(Routed::new).transpose().map_err(io::Error::other)?;
+        Ok(())
+    }
+
     fn turn(&mut self) -> io::Result<()> {
         self.obey_all()?;
         let timeout = if self.frozen { None } else { self.streams.tick(&mut self.wire) };
@@ -116,7 +129,7 @@ impl Agent {
     fn obey(&mut self, message: ToGuest, mut payload: Vec<u8>) -> io::Result<()> {
         let Self { wire, streams, jobs, init, network, .. } = self;
         match message {
-            ToGuest::WarmUp => machine::warm_up().map(|()| wire.send(ToHost::Booted))?,
+            ToGuest::WarmUp => wire.send(ToHost::Booted),
             ToGuest::Orders(orders, fresh) => self.become_sandbox(&orders, fresh)?,
             ToGuest::Start(job, ids, terminal) => {
                 let init = init.as_ref().ok_or(ErrorKind::NotConnected)?;
@@ -168,13 +181,12 @@ impl Agent {
     }
 
     fn become_sandbox(&mut self, orders: &Orders, fresh: Fresh) -> io::Result<()> {
-        if in_machine() {
+        if let Some(routed) = self.routed.take() {
             self.thaw(fresh)?;
             machine::furnish(orders)?;
-            self.network = Some(Network::new(orders)?);
+            self.network = Some(Network::new(orders, routed)?);
         }
-        self.init = Some(init::start(orders)?);
-        Ok(())
+        self.init.as_ref().ok_or(ErrorKind::NotConnected)?.send(orders, &[])
     }
 
     fn hear_init(&mut self) -> io::Result<()> {

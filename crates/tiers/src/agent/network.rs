@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
+use bulkhead_jail::net::Routed;
 use bulkhead_plan::endpoint::Endpoint;
 use bulkhead_plan::event::Kind as Traffic;
 use bulkhead_plan::packet;
@@ -30,14 +31,14 @@ pub fn socket_path(index: usize) -> String {
 }
 
 impl Network {
-    pub fn new(orders: &Orders) -> io::Result<Self> {
+    pub fn new(orders: &Orders, routed: Routed) -> io::Result<Self> {
         let mut sources = Vec::new();
         for index in 0..orders.sockets.len() {
             let listener = UnixListener::bind(socket_path(index))?;
             listener.set_nonblocking(true)?;
             sources.push((None, listener.into()));
         }
-        let endpoints = bulkhead_jail::net::configure(&orders.network).map_err(io::Error::other)?;
+        let endpoints = routed.configure(&orders.network).map_err(io::Error::other)?;
         sources.extend(endpoints.into_iter().map(|(role, socket)| (Some(role), socket)));
         Ok(Self { sources })
     }

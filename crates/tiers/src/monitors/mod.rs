@@ -28,6 +28,10 @@ const SKIPPED: &str = "cubictcp_register,bpf_tcp_ca_kfunc_init,bpf_prog_test_run
     bpf_key_sig_kfuncs_init,bpf_rstat_kfunc_init,trace_eval_init,tracer_init_tracefs,\
     init_blk_tracer,init_kprobe_trace,crypto_kdf108_init";
 
+/// Pressure figures, a watchdog and the security modules that act only on a loaded policy, of which
+/// a guest has none, would cost each switch of tasks and each `open`.
+const UNUSED: &str = "psi=0 nowatchdog lsm=landlock,lockdown,yama,integrity";
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Monitor {
     Gvisor { program: PathBuf, kvm: bool },
@@ -102,7 +106,7 @@ fn boot_arguments(own: &str, wire: &str, virtiofs: bool) -> String {
     let agent = crate::agent::IN_MACHINE;
     format!(
         "console=ttyS0 quiet loglevel=3 panic=-1 pci=off cryptomgr.notests swiotlb=noforce \
-         i8042.noaux i8042.nomux i8042.dumbkbd initcall_blacklist={SKIPPED} {own} \
+         i8042.noaux i8042.nomux i8042.dumbkbd initcall_blacklist={SKIPPED} {UNUSED} {own} \
          rdinit={agent} -- {wire} {files}"
     )
 }
