@@ -109,10 +109,13 @@ def main() -> int:
     parser.add_argument(
         "--resume", type=Path, metavar="FILE", help="skip what it lists, and add what goes right"
     )
+    parser.add_argument("--one-caller", action="store_true", help="not also as another user")
     arguments = parser.parse_args()
     if unknown := set(arguments.tiers) - {*HERE, *WITH_KVM}:
         parser.error(f"no such tier: {', '.join(sorted(unknown))}")
     os.environ["PATH"] += f":{ROOT}/target/test-conda/bin"
+    if arguments.one_caller:
+        os.environ["BULKHEAD_TEST_ONE_CALLER"] = "1"
 
     tests = [(binary, test) for binary in binaries() for test in tests_of(binary)]
     differing = differences([test for _, test in tests])

@@ -5,24 +5,25 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use crate::review::TREE;
-use crate::support::Host;
 use crate::support::lab::Lab;
+use crate::support::{Host, tier};
 
-const MOMENTS: u32 = 12;
 const FILES: &str =
     "mkdir -p a b; for i in $(seq 60); do echo $0 $i | tee a/$i b/$i >/dev/null; done";
 
 /// Calls `round` with a function that runs `bulkhead`: to its end at first, and then killed at
 /// moments that are spread over the time which that took.
 fn at_each_moment(lab: &Lab, mut round: impl FnMut(u32, &mut dyn FnMut(&str))) {
+    // A round takes many seconds on an emulated machine.
+    let moments = if tier::name() == "microvm" { 3 } else { 12 };
     let mut whole = Duration::ZERO;
-    for moment in 0..=MOMENTS {
+    for moment in 0..=moments {
         round(moment, &mut |words| {
             let mut command: Command = lab.bulkhead(words);
             let (began, mut child) =
                 (Instant::now(), command.stderr(Stdio::null()).spawn().unwrap());
             if moment > 0 {
-                sleep(whole * moment / MOMENTS);
+                sleep(whole * moment / moments);
                 child.kill().unwrap();
             }
             let status = child.wait().unwrap();
