@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use bulkhead_plan::browser::Engine;
 use bulkhead_plan::{Access, Mount, Plan, Tier, Tool};
-use bulkhead_runtime::{Launcher, own};
+use bulkhead_runtime::{Launcher, avoids, own};
 
 use crate::error::{Error, Result, shown};
 
@@ -54,15 +54,6 @@ fn writable(plan: &Plan) -> Vec<PathBuf> {
         env::current_dir().ok().filter(|it| !home.starts_with(it) && !it.starts_with("/usr"));
     let here = here.filter(|_| plan.browser.program.is_none());
     granted.chain(here).flat_map(fs::canonicalize).collect()
-}
-
-/// Whether the way to `path` passes through none of `folders`, not even by way of a link.
-fn avoids(path: &Path, folders: &[PathBuf]) -> bool {
-    let is_outside = |real: PathBuf| !folders.iter().any(|folder| real.starts_with(folder));
-    path.ancestors().all(|step| {
-        fs::canonicalize(step).is_ok_and(is_outside)
-            && fs::read_link(step).ok().is_none_or(|to| avoids(&step.with_file_name(to), folders))
-    })
 }
 
 /// The path inside of a program of the host's.

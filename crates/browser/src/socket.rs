@@ -2,8 +2,9 @@
 
 use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use bulkhead_plan::sync::lock;
 use data_encoding::HEXLOWER;
 use rustix::rand::{GetRandomFlags, getrandom};
 use tungstenite::protocol::{Role, WebSocketConfig};
@@ -84,10 +85,6 @@ impl Write for Shared {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
-}
-
-pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn random_hex<const BYTES: usize>() -> io::Result<String> {

@@ -2,12 +2,13 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use bulkhead_plan::event::{Decision, Event, Kind, Reason};
 use bulkhead_plan::host::Host;
 use bulkhead_plan::report::Denied;
 use bulkhead_plan::secret::Secret;
+use bulkhead_plan::sync::lock;
 
 use crate::{Sink, blocked, verify};
 
@@ -61,7 +62,7 @@ impl Denials {
     }
 
     fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

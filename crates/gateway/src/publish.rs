@@ -4,11 +4,12 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bulkhead_plan::Network;
 use bulkhead_plan::endpoint::host_listeners;
 use bulkhead_plan::event::{Decision, Kind, Reason};
+use bulkhead_plan::sync::lock;
 use rustix::io::{Errno, ioctl_fionbio};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use tokio::task::{spawn_blocking, spawn_local};
@@ -91,9 +92,7 @@ async fn connect(door: &Door, port: u16) -> io::Result<Stream> {
 async fn connect_to(door: &Door, address: SocketAddr) -> io::Result<Stream> {
     let door = door.clone();
     // Init shares the sandbox's CPU quota, and other traffic must not wait for it.
-    let socket = spawn_blocking(move || {
-        door.lock().unwrap_or_else(PoisonError::into_inner).tcp_socket(address.is_ipv6())
-    });
+    let socket = spawn_blocking(move || lock(&door).tcp_socket(address.is_ipv6()));
     let socket = socket.await??;
     ioctl_fionbio(&socket, true)?;
     Stream::connect(socket, address).await

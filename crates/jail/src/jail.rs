@@ -2,9 +2,10 @@
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use bulkhead_plan::sync::lock;
 use bulkhead_plan::{Network, Plan, Tier};
 use bulkhead_sys::fork::Child;
 use bulkhead_sys::landlock::Abi;
@@ -435,7 +436,7 @@ impl SocketSource {
 
     /// A new, unconnected socket.
     pub fn tcp_socket(&self, ipv6: bool) -> io::Result<OwnedFd> {
-        let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let channel = lock(&self.0);
         channel.send(&ipv6, &[])?;
         let (errno, mut fds) = channel.receive::<i32>()?;
         fds.pop().ok_or_else(|| io::Error::from_raw_os_error(errno))

@@ -17,6 +17,7 @@ pub mod report;
 pub mod request;
 mod screen;
 pub mod secret;
+pub mod sync;
 pub mod text;
 mod wall;
 

@@ -27,13 +27,15 @@ pub enum Hypervisor {
     Firecracker,
 }
 
-/// How much stands between a command and the host's kernel.
-fn strength(tier: Tier) -> u8 {
-    match tier {
-        Tier::Process => 0,
-        Tier::Gvisor => 2,
-        Tier::Microvm => 3,
-        _ => 1,
+impl Tier {
+    /// A rank for how much stands between a command and the host's kernel.
+    pub fn strength(self) -> u8 {
+        match self {
+            Self::Process => 0,
+            Self::Native | Self::Wasm => 1,
+            Self::Gvisor => 2,
+            Self::Microvm => 3,
+        }
     }
 }
 
@@ -47,8 +49,8 @@ impl Plan {
     pub fn check_tier(&self) -> Result<(), String> {
         let (tier, name) = (self.tier, self.tier.name());
         // Only the jail around an emulator protects the host.
-        let own = strength(if self.is_emulated() { Tier::Native } else { tier });
-        Err(match self.min_tier.filter(|least| own < strength(*least)).map(Tier::name) {
+        let own = if self.is_emulated() { Tier::Native } else { tier }.strength();
+        Err(match self.min_tier.filter(|least| own < least.strength()).map(Tier::name) {
             Some(least) if self.is_emulated() => format!(
                 "the policy's min_tier is {least}, and --accel tcg is not a security boundary; \
                  use --accel kvm"
@@ -58,7 +60,7 @@ impl Plan {
                     "the policy's min_tier is {least}, and {name} is weaker; use --tier {least}"
                 )
             }
-            None if self.accel == Some(Accel::Kvm) && strength(tier) < strength(Tier::Gvisor) => {
+            None if self.accel == Some(Accel::Kvm) && tier.strength() < Tier::Gvisor.strength() => {
                 format!("--accel kvm does nothing on the {name} tier; add --tier microvm")
             }
             None if self.monitor == Hypervisor::Qemu => return Ok(()),

@@ -134,13 +134,9 @@ fn narrow_network(network: &mut Network, wish: &Wish, excess: Excess<'_>) {
     network.deny.extend(wish.deny.iter().cloned());
 }
 
+/// The `wasm` tier runs no commands, so a client cannot move up to it.
 fn wall(tier: Tier) -> u8 {
-    match tier {
-        Tier::Microvm => 3,
-        Tier::Gvisor => 2,
-        Tier::Native => 1,
-        _ => 0,
-    }
+    if tier == Tier::Wasm { 0 } else { tier.strength() }
 }
 
 /// Says whether the limit was lowered.

@@ -70,6 +70,12 @@ impl Command {
         Self { timeout: Some(timeout), ..self }
     }
 
+    /// Exempts it from the time limit that a long-lived sandbox gives each command.
+    #[must_use]
+    pub fn untimed(self) -> Self {
+        self.timeout(Duration::MAX)
+    }
+
     /// Sets its standard input.
     #[must_use]
     pub fn stdin(self, from: impl Into<Stdio>) -> Self {

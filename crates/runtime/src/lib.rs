@@ -48,6 +48,7 @@ pub use command::{Command, Stdio};
 pub use error::Error;
 pub use files::SYSTEM_BUNDLES;
 pub use home::Home;
+pub use paths::avoids;
 pub use sandbox::{Killer, Options, Sandbox};
 
 /// Call this first in `main`. In a copy of the program that was started to launch a sandbox, to

@@ -17,13 +17,14 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 use std::time::Duration;
 
 use bulkhead_audit::Entry;
 use bulkhead_jail::Jail;
 use bulkhead_jail::processes::cpu_of_family;
+use bulkhead_plan::sync::lock;
 use bulkhead_plan::{Access, Mount, Parent, Plan, Tier, Tool};
 use bulkhead_sys::signal::with_all_blocked;
 use bulkhead_vault::Lease;
@@ -171,11 +172,11 @@ struct Callers {
 
 impl Callers {
     fn state(&self) -> MutexGuard<'_, (Vec<Arc<UnixStream>>, bool)> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     fn helpers(&self) -> MutexGuard<'_, (Vec<Pid>, Duration)> {
-        self.helpers.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.helpers)
     }
 
     /// Waits for a helper, and reads its CPU time while it is a zombie.

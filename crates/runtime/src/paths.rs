@@ -57,6 +57,12 @@ impl Followed {
     }
 }
 
+/// Whether `path` exists outside these real folders, and is reached through no link in them.
+pub fn avoids(path: &Path, folders: &[PathBuf]) -> bool {
+    let is_inside = |real: &PathBuf| folders.iter().any(|folder| real.starts_with(folder));
+    follow(path).is_ok_and(|it| !it.links.iter().chain([&it.real]).any(is_inside))
+}
+
 /// The real path of something that exists.
 pub fn real(path: impl AsRef<Path>) -> Option<PathBuf> {
     follow(path.as_ref()).ok().map(|followed| followed.real)

@@ -11,11 +11,12 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use bulkhead_jail::processes;
+use bulkhead_plan::sync::lock;
 use bulkhead_plan::text::size;
 use bulkhead_store::review::Review;
 use bulkhead_store::{Dir, MAX_DEPTH, Meta, Root, measure};
@@ -344,8 +345,4 @@ fn removed_but_open(root: &Root) -> io::Result<u64> {
         }
     }
     Ok(seen.values().sum())
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,11 +3,12 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll};
 
 use bulkhead_plan::code::Bundle;
 use bulkhead_plan::report::Reason;
+use bulkhead_plan::sync::lock;
 use bytes::Bytes;
 use tokio::io::AsyncWrite;
 use tokio::sync::Notify;
@@ -77,7 +78,7 @@ impl Line {
     }
 
     fn meter(&self) -> MutexGuard<'_, Meter> {
-        self.meter.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.meter)
     }
 
     /// Starts the count for one run.

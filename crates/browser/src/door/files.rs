@@ -9,11 +9,10 @@ use std::sync::Mutex;
 
 use bulkhead_plan::Plan;
 use bulkhead_plan::browser::DOWNLOADS;
+use bulkhead_plan::sync::lock;
 use bulkhead_runtime::store::{Dir, Kind};
 use serde_json::Value;
 use serde_json::value::RawValue;
-
-use crate::socket::lock;
 
 /// How many downloads are delivered, and so how many names a site can plant.
 const MAX_FILES: usize = 1000;

@@ -14,6 +14,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use bulkhead_plan::browser::{DOWNLOADS, Engine};
+use bulkhead_plan::sync::lock;
 pub use detached::start;
 pub use files::Files;
 use serde_json::json;
@@ -22,7 +23,7 @@ use tungstenite::protocol::Role;
 use self::route::Router;
 use crate::error::{Result, Step};
 use crate::link::Link;
-use crate::socket::{self, lock, random_hex};
+use crate::socket::{self, random_hex};
 
 /// Connections that may be waiting to show the secret. A further one closes the oldest.
 const MAX_STRANGERS: usize = 64;

@@ -8,12 +8,13 @@ use std::fs::File;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
+use bulkhead_plan::sync::lock;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::Files;
-use crate::socket::{self, Half, lock};
+use crate::socket::{self, Half};
 
 const MAX_CLIENTS: usize = 32;
 const MAX_SESSIONS: usize = 1 << 16;

@@ -21,12 +21,12 @@ use std::{env, thread};
 
 use bulkhead_plan::browser::Engine;
 use bulkhead_plan::report::Exit;
+use bulkhead_plan::sync::lock;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, Step};
-use crate::socket::lock;
 use crate::{Identity, prepare};
 
 pub const ROLE: &str = "--browser-worker";

@@ -1,9 +1,7 @@
 //! A browser that is sent to a refused host is told so, and the host hears nothing.
 
-use rustix::process::geteuid;
-
-use crate::servers::{Mock, SHELL, ask, source};
-use crate::support::{Host, Ran, each_caller, installed, run_words};
+use crate::servers::{Mock, SHELL, ask, with_name_server};
+use crate::support::{Host, each_caller, installed, run_words};
 
 const BROWSE: &str = "curl -sS -H 'Accept: text/html'";
 
@@ -62,29 +60,22 @@ fn the_summary_is_the_same_with_and_without_pages_and_learning_works() {
 #[test]
 fn a_blocked_name_is_not_looked_up_and_a_blocked_address_is_not_dialled() {
     let host = Host::new();
-    host.write("../resolv.conf", "nameserver 127.0.0.1\n");
     host.write(
         "inside",
         format!("for host in unlisted.test:$1 x.w.test:$1 192.0.2.7:81; do {BROWSE} $host; done"),
     );
     // The address is this namespace's own, and leads to a server of the test's.
     let script = format!(
-        r#"set -e; ip link set lo up; ip address add 192.0.2.7 dev lo
-        mount --bind ../resolv.conf /etc/resolv.conf
-        coproc {{ VALUE=x exec {python} -B {mock} .. web dns; }}
-        read -r ports <&${{COPROC[0]}}; port=$(echo "$ports" | grep -oP '"http": \K\d+')
+        r#"ip address add 192.0.2.7 dev lo
         exec 3< <(exec {python} -um http.server -b 192.0.2.7 81 2>/dev/null); trap "kill $!" EXIT; read -r _ <&3
         for more in "" "--allow 192.0.2.7:81"; do
           bulkhead {run} --blocked-pages --allow "*.w.test:$port" --allow "127.0.0.0/8:$port" $more -- \
             sh inside $port | grep -oP '<h1>\K[^<:]*|^hello'
-        done; exit"#,
+        done"#,
         python = installed("test-venv").join("bin/python").display(),
-        mock = source("mock").display(),
         run = run_words(),
     );
-    let options = if geteuid().is_root() { "-nm" } else { "-nmc --keep-caps" };
-    let ran =
-        Ran::of(host.command("unshare").args(options.split(' ')).args(["bash", "-c", &script]));
+    let ran = with_name_server(&host, &script);
     let named = "Bulkhead blocked unlisted.test\nhello";
     assert_eq!(
         ran.ok(),

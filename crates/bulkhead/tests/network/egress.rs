@@ -1,11 +1,9 @@
 //! Allowed hosts are reached with no setting, and nothing else is.
 
-use rustix::process::geteuid;
-
 use crate::servers::{
-    Mock, SHELL, VALUE, ask, every_client_gets_its_answer, packages, source, with_key,
+    Mock, SHELL, VALUE, ask, every_client_gets_its_answer, packages, with_key, with_name_server,
 };
-use crate::support::{Host, Ran, each_caller, eventually, installed, run_words};
+use crate::support::{Host, each_caller, eventually, run_words};
 
 #[test]
 fn ordinary_clients_reach_an_allowed_host() {
@@ -136,24 +134,16 @@ udp.sendto(b'quic', ('a.test', 443))";
 #[test]
 fn names_are_looked_up_only_when_dialled_and_without_ipv6() {
     let host = Host::new();
-    host.write("../resolv.conf", "nameserver 127.0.0.1\n");
     host.write(
         "inside",
         "getent hosts unlisted.test; getent hosts only-asked.w.test >/dev/null; curl -sS x.w.test:$1",
     );
     let script = format!(
-        r#"set -e; ip link set lo up; echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6
-        mount --bind ../resolv.conf /etc/resolv.conf
-        coproc {{ VALUE=x exec {python} -B {mock} .. web dns; }}
-        read -r ports <&${{COPROC[0]}}; port=$(echo "$ports" | grep -oP '"http": \K\d+')
-        bulkhead {run} --allow "*.w.test:$port" --allow "127.0.0.0/8:$port" -- sh inside $port; exit"#,
-        python = installed("test-venv").join("bin/python").display(),
-        mock = source("mock").display(),
+        r#"echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6
+        bulkhead {run} --allow "*.w.test:$port" --allow "127.0.0.0/8:$port" -- sh inside $port"#,
         run = run_words(),
     );
-    let options = if geteuid().is_root() { "-nm" } else { "-nmc --keep-caps" };
-    let ran =
-        Ran::of(host.command("unshare").args(options.split(' ')).args(["bash", "-c", &script]));
+    let ran = with_name_server(&host, &script);
     assert_eq!(ran.ok(), "hello");
     let seen = host.read("../seen.jsonl");
     let lookups: Vec<_> = seen.lines().filter(|line| line.contains("lookup")).collect();

@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rustix::process::geteuid;
 use serde_json::Value;
 
 use crate::support::{Host, Ran, Running, installed};
@@ -17,6 +18,22 @@ pub struct Mock {
     home: Host,
     ports: Value,
     running: Vec<Running>,
+}
+
+/// Runs a Bash script on a host of its own: a network namespace in which the web server is at
+/// `$port`, and is the answer of the only name server.
+pub fn with_name_server(host: &Host, script: &str) -> Ran {
+    host.write("../resolv.conf", "nameserver 127.0.0.1\n");
+    let script = format!(
+        r#"set -e; ip link set lo up; mount --bind ../resolv.conf /etc/resolv.conf
+        coproc {{ VALUE=x exec {python} -B {mock} .. web dns; }}
+        read -r ports <&${{COPROC[0]}}; port=$(echo "$ports" | grep -oP '"http": \K\d+')
+        {script}; exit"#,
+        python = installed("test-venv").join("bin/python").display(),
+        mock = source("mock").display(),
+    );
+    let options = if geteuid().is_root() { "-nm" } else { "-nmc --keep-caps" };
+    Ran::of(host.command("unshare").args(options.split(' ')).args(["bash", "-c", &script]))
 }
 
 pub fn source(name: &str) -> PathBuf {

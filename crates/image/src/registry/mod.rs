@@ -14,6 +14,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use bulkhead_gateway::Client;
+use bulkhead_plan::sync::lock;
 use http::StatusCode;
 
 use self::session::{Failure, Session};
@@ -93,12 +94,12 @@ fn fetch_all(
     missing.sort_by_key(|(_, blob)| blob.size);
     let workers = missing.len().min(WORKERS);
     let (queue, failure, failed) = (Mutex::new(missing), Mutex::new(None), AtomicBool::new(false));
-    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).pop();
+    let next = || lock(&queue).pop();
     let work = || {
         while let Some((plain, blob)) = next().filter(|_| !failed.load(Ordering::Relaxed)) {
             if let Err(error) = (Fetch { session, intake, blob, failed: &failed }).layer(plain) {
                 let error = error.within(format_args!("layer {}", blob.digest.short()));
-                failure.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
+                lock(&failure).get_or_insert(error);
                 failed.store(true, Ordering::Relaxed);
             }
         }

@@ -1,11 +1,12 @@
 //! Requests to one repository: the scheme, the login, redirects and retries.
 
 use std::io::{self, ErrorKind, Read};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
 
 use bulkhead_gateway::{Client, Download};
+use bulkhead_plan::sync::lock;
 use http::header::{ACCEPT, AUTHORIZATION, LOCATION, RANGE, RETRY_AFTER, USER_AGENT};
 use http::request::Builder;
 use http::{HeaderName, Request, Response, StatusCode};
@@ -97,7 +98,7 @@ impl<'a> Session<'a> {
 
     /// A successful answer for `path` in the repository, from the byte `start` on if it can be.
     pub fn get(&self, path: &str, start: u64) -> Result<Response<Download>, Failure> {
-        let login = || self.login.lock().unwrap_or_else(PoisonError::into_inner);
+        let login = || lock(&self.login);
         let used = login().header.clone();
         let (mut response, mut at_home) = self.reach(path, start, used.as_deref())?;
         // Only the registry itself may ask for a login, and not a place that it redirects to.

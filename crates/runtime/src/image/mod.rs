@@ -66,12 +66,7 @@ fn path_outside(plan: &Plan) -> Option<OsString> {
     let mounts = plan.mounts.iter().filter(|mount| mount.access == Access::ReadWrite);
     let granted = mounts.map(|mount| &mount.source).chain(plan.workspace.iter().map(|it| &it.path));
     let granted: Vec<_> = granted.filter_map(paths::real).collect();
-    let is_granted = |path: &PathBuf| granted.iter().any(|folder| path.starts_with(folder));
-    let is_outside = |folder: &PathBuf| {
-        folder.is_absolute()
-            && paths::follow(folder)
-                .is_ok_and(|it| !it.links.iter().chain([&it.real]).any(is_granted))
-    };
+    let is_outside = |folder: &PathBuf| folder.is_absolute() && paths::avoids(folder, &granted);
     env::join_paths(env::split_paths(&env::var_os("PATH")?).filter(is_outside)).ok()
 }
 

@@ -23,7 +23,7 @@ impl Kept {
     pub fn connect(&self, port: u16) -> Result<Option<Process>> {
         let command = Command::new([own::BINARY, ROLE, &port.to_string()]).folder("/");
         // The plan's timeout is for commands, and would cut a connection that is in use.
-        let command = command.timeout(Duration::from_hours(1 << 20));
+        let command = command.untimed();
         let process = self.launch(&command, Streams::Pipes { stdin: true }, None)?;
         let connected = readable(&[&process.stdout], PATIENCE)?
             && rustix::io::read(&process.stdout, &mut [0]).step("connect to the sandbox")? == 1;

@@ -1,11 +1,12 @@
 //! Commands whose pipes or terminal the caller takes, for a program that serves many at once.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use bulkhead_jail::{Control, Job, Stream};
 use bulkhead_plan::Report;
+use bulkhead_plan::sync::lock;
 use rustix::fs::{Mode, fchmod};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::termios::{Winsize, tcsetwinsize};
@@ -187,7 +188,7 @@ impl Handle {
 
     /// A keeper that has gone is no error here: [`Handle::wait`] says so.
     fn tell(&self, request: &Request, fds: &[BorrowedFd<'_>]) {
-        let _turn = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = lock(&self.sending);
         _ = self.keeper.tell(request, fds);
     }
 
@@ -202,7 +203,7 @@ impl Handle {
     }
 
     fn hear(&self, patient: bool) -> Result<Option<Report>> {
-        let mut end = self.end.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut end = lock(&self.end);
         while end.is_none() && (patient || readable(&[&self.keeper], Duration::ZERO)?) {
             if let Reply::Ended { report, .. } = self.keeper.reply()?.0 {
                 *end = Some(*report);

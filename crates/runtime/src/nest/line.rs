@@ -9,10 +9,11 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use bulkhead_plan::event::Reason;
+use bulkhead_plan::sync::lock;
 use bulkhead_vault::{Lease, Lender};
 use rustix::event::PollFlags;
 use serde::{Deserialize, Serialize};
@@ -86,7 +87,7 @@ impl Above {
     }
 
     fn exchange(&self, request: &Request) -> io::Result<Result<(), Refusal>> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = lock(&self.turn);
         self.line.send(request, &[])?;
         self.line.receive().map(|(answer, _)| answer)
     }

@@ -3,11 +3,12 @@
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bulkhead_plan::code::Verdict;
 use bulkhead_plan::report::{Exit, Reason, Report};
+use bulkhead_plan::sync::lock;
 use bulkhead_plan::{Plan, Tier};
 use bulkhead_runtime::Options;
 use bulkhead_runtime::kept::Handle;
@@ -63,7 +64,7 @@ impl Interrupter {
     }
 
     fn send(&self, request: &Request) -> io::Result<()> {
-        let _turn = self.0.1.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = lock(&self.0.1);
         wire::send(&self.0.0, request)
     }
 }

@@ -6,7 +6,6 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::thread;
-use std::time::Duration;
 
 use bulkhead_plan::code::Language;
 use bulkhead_runtime::Command;
@@ -15,17 +14,18 @@ use bulkhead_runtime::kept::{Kept, Streams};
 use super::{About, Context, worker_command};
 use crate::error::{Result, Step, refused};
 
+/// [`worker_command`] for a long-lived sandbox. The plan's time limit is for each cell, not for it.
+pub fn interpreter_command(language: Language, folder: Option<&Path>) -> Command {
+    folder.into_iter().fold(Command::new(worker_command(language)).untimed(), Command::folder)
+}
+
 impl Context {
     /// Starts an interpreter in `kept`, whose plan needs
     /// [`own::show_binary`](bulkhead_runtime::own::show_binary). It works in `folder`, or else
     /// where commands do. Dropping the context kills it, with all that it has started.
     pub fn launch(kept: &Kept, language: Language, folder: Option<&Path>) -> Result<Self> {
         let about = About::new(kept.name(), kept.info()?.plan.tier, language);
-        // Each cell has a time limit of its own.
-        let mut command = Command::new(worker_command(language)).timeout(Duration::MAX);
-        if let Some(folder) = folder {
-            command = command.folder(folder);
-        }
+        let command = interpreter_command(language, folder);
         let process = kept.launch(&command, Streams::Pipes { stdin: true }, None)?;
         let Some(input) = process.stdin.filter(|_| process.id != 0) else {
             let notes = process.handle.wait()?.notes.join("; ");

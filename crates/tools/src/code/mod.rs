@@ -17,6 +17,7 @@ use bulkhead_plan::report::Report;
 use serde::{Deserialize, Serialize};
 
 pub use self::context::{Context, Interrupter};
+pub use self::launched::interpreter_command;
 pub use self::local::{default_tier, worker_command};
 use crate::error::{Result, refused, shown};
 use crate::wasm::EngineLimits;

@@ -3,9 +3,11 @@
 use std::io::BufReader;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Mutex, MutexGuard, mpsc};
 use std::thread;
 use std::time::Duration;
+
+use bulkhead_plan::sync::lock;
 
 use super::{About, Context, Interrupter};
 use crate::wire::{self, Reply, Request};
@@ -28,7 +30,7 @@ impl Shared {
 
     /// Waits for a turn.
     pub fn context(&self) -> MutexGuard<'_, Context> {
-        self.context.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.context)
     }
 
     /// Serves one caller until it leaves. `on_leaving` is for one that leaves a cell running, and

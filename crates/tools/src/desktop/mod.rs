@@ -12,7 +12,6 @@ pub mod protocol;
 mod watch;
 
 use std::path::Path;
-use std::time::Duration;
 
 use bulkhead_plan::{Access, Mount, Plan, Tier, Tool};
 use bulkhead_runtime::kept::Kept;
@@ -101,5 +100,5 @@ fn is_running(kept: &Kept) -> Result<bool> {
 
 /// The plan's time limit is for the user's commands.
 fn command(words: &[&str]) -> Command {
-    Command::new([own::BINARY].iter().chain(words)).env("DISPLAY", DISPLAY).timeout(Duration::MAX)
+    Command::new([own::BINARY].iter().chain(words)).env("DISPLAY", DISPLAY).untimed()
 }

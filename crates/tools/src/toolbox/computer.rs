@@ -4,12 +4,13 @@ use std::sync::{Arc, Mutex};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use bulkhead_plan::sync::lock;
 use bulkhead_plan::{Plan, Tool};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::cancel::GLANCE;
-use super::{Answer, Cancel, Content, Definition, Toolbox, lock, parse};
+use super::{Answer, Cancel, Content, Definition, Toolbox, parse};
 use crate::desktop::geometry::{Point, Region, View};
 use crate::desktop::protocol::{Request, Step};
 use crate::desktop::{self, Watch, keys};

@@ -30,9 +30,10 @@ mod transfer;
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use bulkhead_plan::sync::lock;
 use bulkhead_plan::{Plan, Tool};
 use bulkhead_runtime::kept::{Kept, State};
 use bulkhead_runtime::{Launcher, own};
@@ -205,8 +206,4 @@ pub(crate) fn parse<T: DeserializeOwned>(input: Value) -> Result<T> {
         let cause: String = cause.to_string().chars().take(300).collect();
         refused(format!("the input does not fit the tool's schema: {}", shown(&cause)))
     })
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

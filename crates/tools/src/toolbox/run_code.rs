@@ -10,13 +10,14 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bulkhead_plan::code::{Bundle, Language, PLAIN_TEXT, Verdict};
 use bulkhead_plan::report::Reason;
+use bulkhead_plan::sync::lock;
 use bulkhead_plan::{Tool, check_name};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::answer::Clip;
 use super::cancel::GLANCE;
-use super::{Answer, Cancel, Content, Definition, Toolbox, lock, parse};
+use super::{Answer, Cancel, Content, Definition, Toolbox, parse};
 use crate::code::{Cell, Context, Interrupter, Output};
 use crate::error::{Result, Step, refused};
 

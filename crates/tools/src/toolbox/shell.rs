@@ -10,6 +10,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use bulkhead_plan::sync::lock;
 use bulkhead_runtime::Command;
 use bulkhead_runtime::kept::{Handle, Kept, Streams};
 use data_encoding::HEXLOWER;
@@ -17,7 +18,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::answer::Clip;
 use super::cancel::GLANCE;
-use super::{Cancel, Toolbox, lock};
+use super::{Cancel, Toolbox};
 use crate::error::{Result, Step, refused};
 
 /// Starts a shell whenever it reads the mark, which skips what an earlier one left unread.
@@ -65,7 +66,7 @@ impl Shell {
         getrandom(&mut random, GetRandomFlags::empty()).step("make up a mark")?;
         let mark = HEXLOWER.encode(&random);
         // Each call has a time limit of its own.
-        let command = Command::new(["bash", "-c", MINDER, &mark]).timeout(Duration::MAX);
+        let command = Command::new(["bash", "-c", MINDER, &mark]).untimed();
         let command = crate::desktop::lend_display(&toolbox.kept, &toolbox.plan, command);
         let process = toolbox.kept.launch(&command, Streams::Pipes { stdin: true }, None)?;
         let Some(mut input) = process.stdin.filter(|_| process.id != 0).map(File::from) else {

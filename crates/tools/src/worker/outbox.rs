@@ -1,9 +1,11 @@
 //! The worker's replies. Output that comes in a rush is gathered into few messages.
 
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 use std::{process, thread};
+
+use bulkhead_plan::sync::lock;
 
 use crate::code::Output;
 use crate::wire::{self, Reply};
@@ -43,7 +45,7 @@ impl Outbox {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     pub fn write(self: &Arc<Self>, stderr: bool, bytes: &[u8]) {

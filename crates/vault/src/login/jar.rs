@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use bulkhead_plan::event::Reason;
 use bulkhead_plan::login::Login;
+use bulkhead_plan::sync::lock;
 
 use super::cookie::{Cookie, now};
 use crate::{Error, Vault};
@@ -127,7 +128,7 @@ impl Jar {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use bulkhead_plan::sync::lock;
 use bulkhead_runtime::image::{Digest, Progress};
 
 use crate::output;
@@ -27,7 +28,7 @@ struct State {
 
 impl Meter {
     pub fn show(&self, progress: Progress<'_>) {
-        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = lock(&self.0);
         match progress {
             Progress::Pulling(name) => state.say(format!("pulling {name}")),
             Progress::Missing(0, _) => state.say("every layer is stored already".into()),
