@@ -3,6 +3,7 @@
 //! Each is a held command, so it outlasts the server unless a cell was running at that moment.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -10,9 +11,8 @@ use std::time::Duration;
 
 use bulkhead_plan::Tool;
 use bulkhead_plan::code::{Language, Verdict};
-use bulkhead_runtime::Command;
 use bulkhead_runtime::kept::{Handle, Process, Streams};
-use bulkhead_tools::code::{About, Cell, Context, Interrupter, Output, worker_command};
+use bulkhead_tools::code::{About, Cell, Context, Interrupter, Output, interpreter_command};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use utoipa::ToSchema;
@@ -297,10 +297,8 @@ impl Sandbox {
         let worker = match held.filter(|it| !was_busy && matches!(it.handle.try_wait(), Ok(None))) {
             Some(worker) => worker,
             None => {
-                let command = Command::new(worker_command(info.language));
-                let command = info.folder.iter().fold(command, Command::folder);
-                // The policy's timeout is for each cell, and not for the interpreter.
-                let command = command.timeout(Duration::from_hours(1 << 20));
+                let folder = info.folder.as_deref().map(Path::new);
+                let command = interpreter_command(info.language, folder);
                 self.kept.launch(
                     &command,
                     Streams::Pipes { stdin: true },

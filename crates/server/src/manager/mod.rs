@@ -24,8 +24,9 @@ mod usage;
 pub mod watch;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
+pub use bulkhead_plan::sync::lock;
 use bulkhead_runtime::Home;
 use ring::hmac;
 use tokio::sync::Semaphore;
@@ -148,10 +149,6 @@ impl Manager {
     fn table(&self) -> MutexGuard<'_, Table> {
         lock(&self.table)
     }
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Runs `work` where it may block. It runs to its end, also if the client leaves.
