@@ -105,6 +105,10 @@ class Info:
     metadata: dict[str, str] = field(default_factory=dict)
     grants: dict[str, Any] = field(default_factory=dict)
     pod: str | None = None
+    stored: bool = False
+    """Whether it is paused and in its fleet's store, so that it outlives its pod."""
+    moves: int = 0
+    """How often it has gone to another pod, with its files and without its processes."""
 
 
 @dataclass(frozen=True)

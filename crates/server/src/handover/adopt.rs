@@ -30,6 +30,11 @@ pub async fn holder(manager: &Manager, id: &str) -> Result<Option<String>> {
 }
 
 impl Handover {
+    /// Whether another pod seems to have its claim.
+    pub fn is_elsewhere(&self, id: &str) -> bool {
+        self.claims.known().get(id).is_some_and(|it| it.holder != self.fleet.pod)
+    }
+
     /// Whether a pod that has not got the sandbox may take it.
     pub(super) fn is_free(&self, claim: &Claim) -> bool {
         match claim.standing {

@@ -12,6 +12,7 @@ use data_encoding::HEXLOWER;
 use ring::hmac;
 use serde_json::json;
 
+use super::travel::moving;
 use super::{Caller, Manager, Record, Sandbox, blocking, lock, no_sandbox};
 use crate::error::{Kind, Result};
 
@@ -46,7 +47,13 @@ impl Manager {
     /// Another tenant's sandbox looks just like one that does not exist.
     pub fn access(&self, caller: &Caller, id: &str) -> Result<Access> {
         let sandbox = self.find(id).filter(|it| caller.reaches(&it.tenant));
-        sandbox.map(|sandbox| Access { sandbox, caller: caller.clone() }).ok_or_else(no_sandbox)
+        sandbox.map(|sandbox| Access { sandbox, caller: caller.clone() }).ok_or_else(|| {
+            // It may have left since the call was routed here.
+            match self.handover.get().is_some_and(|it| it.is_elsewhere(id)) {
+                true => moving(),
+                false => no_sandbox(),
+            }
+        })
     }
 
     /// What [`Access::pass`] gave out. This counts as one of its token's calls.

@@ -178,7 +178,7 @@ impl Manager {
     }
 }
 
-fn moving() -> Error {
+pub(super) fn moving() -> Error {
     Kind::Unavailable.because("the sandbox is moving to another pod; try again")
 }
 

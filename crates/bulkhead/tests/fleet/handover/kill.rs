@@ -21,7 +21,7 @@ fn a_paused_sandbox_resumes_on_one_other_pod_and_a_running_one_waits_for_its_own
     let sum =
         paused.sh("head -c 17M /dev/urandom >/workspace/big; chmod 751 mark; cksum /workspace/big");
     let pass = paused.get("/ports/80").ok()["token"].clone();
-    paused.store();
+    paused.act("pause");
     unasked.store();
     running.store();
     running.act("resume");
