@@ -9,6 +9,7 @@ mod kept;
 mod load;
 mod out_file;
 mod output;
+mod reaper;
 mod show;
 mod summary;
 mod table;

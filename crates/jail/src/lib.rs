@@ -23,7 +23,7 @@ pub mod processes;
 pub mod seccomp;
 mod userns;
 
-pub use cgroup::{Counters, Enforcement, Remains, join_as_supervisor};
+pub use cgroup::{Counters, Enforcement, Remains, join_as_supervisor, vacate_container_cgroup};
 pub use channel::Channel;
 pub use error::Error;
 pub use identity::{GID, UID};

@@ -42,7 +42,7 @@ mod stored;
 pub mod tier;
 mod watch;
 
-pub use bulkhead_jail::Launcher;
+pub use bulkhead_jail::{Launcher, vacate_container_cgroup};
 pub use bulkhead_store as store;
 pub use command::{Command, Stdio};
 pub use error::Error;

@@ -15,8 +15,8 @@ use serde_json::json;
 use super::{Action, image};
 use crate::error::Error;
 use crate::flags::PlanFlags;
-use crate::load;
 use crate::output::{print, say, shown};
+use crate::{load, reaper};
 
 /// Serve sandboxes over HTTP: our API, E2B's, MCP and a dashboard. The policy is their ceiling
 #[derive(Args)]
@@ -59,6 +59,10 @@ pub struct Serve {
 
 impl Action for Serve {
     fn run(self) -> Result<ExitCode, Error> {
+        if rustix::process::getpid().is_init() {
+            return reaper::run_again_beneath();
+        }
+        bulkhead_runtime::vacate_container_cgroup();
         let mut plan = load::plan(&self.flags.for_a_server())?;
         let mut images = vec![image::settle(&mut plan)?];
         let usual = if self.ephemeral { "127.0.0.1:0" } else { "127.0.0.1:8700" };

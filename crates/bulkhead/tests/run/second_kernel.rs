@@ -47,3 +47,8 @@ fn apparmor_confines_commands_once_its_profiles_are_loaded() {
 fn stored_files_and_the_process_tier_work_on_an_older_kernel() {
     assert_eq!(boot("landlock,yama part=storage"), 11);
 }
+
+#[test]
+fn a_server_in_a_container_gives_each_sandbox_a_cgroup() {
+    assert_eq!(boot("landlock,yama part=pod"), 6);
+}

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::Duration;
 
 use bulkhead_plan::limits::Controller;
 use rustix::fs::{Access, access};
@@ -105,10 +107,42 @@ fn prepare(own: &str, wanted: &[Controller]) -> Option<Hierarchy> {
     Some(Hierarchy { version: Version::V2, name: String::new(), parent, controllers })
 }
 
+/// In a container whose processes are at the top of its v2 cgroup, moves them all into a child, so
+/// that any of them can make sandboxes with limits. Elsewhere it does nothing. A failure shows
+/// when a sandbox needs the limits.
+pub fn vacate_container_cgroup() {
+    let top = Path::new(BASE);
+    let at_top = memberships(&own_cgroups()).any(|it| it == ("", ""));
+    if !at_top || !top.join("cgroup.type").exists() {
+        return;
+    }
+    let read = |file| fs::read_to_string(top.join(file)).unwrap_or_default();
+    let offered = read("cgroup.controllers");
+    let mut controllers =
+        vec![Controller::Memory, Controller::Cpu, Controller::Pids, Controller::Io];
+    controllers.retain(|c| offered.split_whitespace().any(|name| name == Version::V2.name(*c)));
+    // The runtime may add a process, such as a probe, until a controller is enabled.
+    for _ in 0..100 {
+        if fs::create_dir_all(top.join(LEAF)).is_err() {
+            return;
+        }
+        for pid in read("cgroup.procs").lines() {
+            _ = write(top.join(LEAF).join("cgroup.procs"), pid);
+        }
+        match enable(top, &controllers) {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                sleep(Duration::from_millis(10));
+            }
+            _ => return,
+        }
+    }
+}
+
+fn write(file: PathBuf, text: &str) -> io::Result<()> {
+    File::options().write(true).open(file)?.write_all(text.as_bytes())
+}
+
 fn enable(parent: &Path, controllers: &[Controller]) -> io::Result<()> {
-    let write = |file: PathBuf, text: &str| {
-        File::options().write(true).open(file)?.write_all(text.as_bytes())
-    };
     // Only the machine's root cgroup, which has no type, is free of the rule on processes.
     if parent.join("cgroup.type").exists() {
         let us = std::process::id().to_string();

@@ -27,6 +27,7 @@ use rustix::process::{Pid, getpid, test_kill_process};
 
 pub use self::freezer::Remains;
 use self::locate::Hierarchy;
+pub use self::locate::vacate_container_cgroup;
 pub use self::nest::join_as_supervisor;
 pub(crate) use self::settings::FIRST_PERIOD;
 use self::settings::{Setting, Version};
