@@ -3,6 +3,8 @@
 # The name of the fleet and of its objects. The default comes from the release's name.
 fullnameOverride: ""
 replicas: 3
+# For a cluster whose pods have an IPv6 address first, or only.
+ipv6: false
 
 image:
   # Build it from the Containerfile, and push it where your nodes can pull it.

@@ -9,13 +9,15 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 use std::{fs, io, thread};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::Ran;
 use crate::support::daemon::{Daemon, Site};
 pub use crate::support::kube::Cluster;
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/helm/bulkhead");
+pub const EVERY_OPTION: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fleet/every-option.yaml");
 
 /// `name`, with a number that no other has.
 pub fn fresh(name: &str) -> String {
@@ -32,11 +34,16 @@ impl Cluster {
 
     /// Puts the chart in a fresh namespace, for a fleet with this name.
     pub fn install(&self, name: &str) -> Release<'_> {
+        self.install_with(name, "")
+    }
+
+    /// The same, with these words for `helm template`.
+    pub fn install_with(&self, name: &str, words: &str) -> Release<'_> {
         let namespace = fresh(name);
         let script = format!(
             r#"set -e
             kubectl create namespace {namespace} >&2
-            helm template {name} "$0" -n {namespace} --set fullnameOverride={name} >{namespace}.yaml
+            helm template {name} "$0" -n {namespace} --set fullnameOverride={name} {words} >{namespace}.yaml
             kubectl create --validate=false -f {namespace}.yaml >&2
             kubectl -n {namespace} create token {name} --duration 24h"#
         );
@@ -67,6 +74,11 @@ impl Release<'_> {
     /// Runs `kubectl` in its namespace, as the administrator.
     pub fn kubectl(&self, words: &str) -> Ran {
         self.cluster.kubectl(&format!("-n {} {words}", self.namespace))
+    }
+
+    /// One of its objects, such as `statefulset/NAME`, as the API server has stored it.
+    pub fn get(&self, object: &str) -> Value {
+        serde_json::from_str(self.kubectl(&format!("get {object} -o json")).ok()).unwrap()
     }
 }
 

@@ -1,6 +1,9 @@
 {{- if .Values.ingress.enabled }}
-{{- $ports := include "bulkhead.domain" . | splitList ":" | first | printf "*.%s" }}
-{{- $hosts := list .Values.ingress.host $ports }}
+{{- /* With no host it takes every name, and clients reach ports only if there is a domain. */}}
+{{- $hosts := list .Values.ingress.host }}
+{{- with include "bulkhead.domain" . }}
+{{- $hosts = splitList ":" . | first | printf "*.%s" | append $hosts }}
+{{- end }}
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
@@ -16,7 +19,7 @@ spec:
   {{- with .Values.ingress.tlsSecretName }}
   tls:
     - secretName: {{ quote . }}
-      hosts: {{ toJson $hosts }}
+      hosts: {{ compact $hosts | toJson }}
   {{- end }}
   rules:
     {{- range $hosts }}

@@ -1,5 +1,6 @@
 {{- $name := include "bulkhead.name" . -}}
 {{- $scheme := include "bulkhead.scheme" . -}}
+{{- $anywhere := ternary "[::]" "0.0.0.0" .Values.ipv6 -}}
 {{- $image := .Values.image -}}
 {{- $server := .Values.server -}}
 {{- $store := .Values.store -}}
@@ -21,7 +22,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "bulkhead.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "bulkhead.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         checksum/policy: {{ sha256sum .Values.policy | quote }}
         {{- with .Values.podAnnotations }}
@@ -54,7 +55,7 @@ spec:
         {{- end }}
       {{- end }}
       nodeSelector:
-        {{- merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toYaml | nindent 8 }}
+        {{- merge (dict "kubernetes.io/os" "linux") (.Values.nodeSelector | default dict) | toYaml | nindent 8 }}
       {{- with .Values.tolerations }}
       tolerations:
         {{- toYaml . | nindent 8 }}
@@ -81,8 +82,8 @@ spec:
           command: [bulkhead]
           args:
             - serve
-            - --listen=0.0.0.0:8700
-            - --peer-listen=0.0.0.0:8701
+            - --listen={{ $anywhere }}:8700
+            - --peer-listen={{ $anywhere }}:8701
             - --policy=/etc/bulkhead/policy/bulkhead.toml
             - --max-sandboxes={{ int $server.maxSandboxes }}
             - --drain-time={{ int $server.drainSeconds }}s
@@ -135,7 +136,7 @@ spec:
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          {{- with append .Values.secrets $store.secretName | compact }}
+          {{- with append (.Values.secrets | default list) $store.secretName | compact }}
           envFrom:
             {{- range . }}
             - secretRef:
