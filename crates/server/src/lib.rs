@@ -14,6 +14,7 @@ mod http;
 mod log;
 mod manager;
 pub mod mcp;
+mod ready;
 mod settings;
 pub mod tokens;
 

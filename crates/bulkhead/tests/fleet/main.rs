@@ -7,6 +7,8 @@ mod e2b;
 mod e2b_suite;
 mod handover;
 mod outage;
+mod pod;
+mod ready;
 mod rig;
 mod routing;
 #[path = "../server/rig.rs"]

@@ -17,7 +17,9 @@ fn field(items: &Value, name: &str) -> Vec<String> {
 #[test]
 fn sandboxes_go_where_there_is_room_and_lists_cover_the_fleet() {
     let stranger = geteuid().is_root().then_some(STRANGER);
-    let fleet = Fleet::of(Cluster::shared(), None, "--max-sandboxes 2", &[None, stranger, None]);
+    // The stranger has no cgroup.
+    let flags = "--max-sandboxes 2 --memory none --cpu-weight none --pids none";
+    let fleet = Fleet::of(Cluster::shared(), None, flags, &[None, stranger, None]);
     let (client, other) = (fleet.client("acme"), fleet.client("other"));
     let wish = |n: u32| json!({"metadata": {"even": n.is_multiple_of(2).to_string()}});
     let made: Value = (0..6).map(|n| client.post("/v1/sandboxes", wish(n)).ok()).collect();

@@ -90,7 +90,7 @@ impl Server {
 
     /// Where it listens, such as `http://127.0.0.1:8080`.
     pub fn url(&self) -> String {
-        format!("{}://{}", self.origin().scheme, self.address)
+        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
     }
 
     /// Makes the key of an [ephemeral](Settings::ephemeral) server's one client.
@@ -101,11 +101,12 @@ impl Server {
     fn origin(&self) -> Origin {
         let (scheme, usual) = if self.tls.is_some() { ("https", 443) } else { ("http", 80) };
         let (domain, port) = (self.manager.settings.domain.as_deref(), self.address.port());
-        let domain = match domain.unwrap_or("localhost") {
+        let domain: String = match domain.unwrap_or("localhost") {
             domain if port == usual || domain.contains(':') => domain.into(),
             domain => format!("{domain}:{port}"),
         };
-        Origin { scheme, domain }
+        // A proxy in front of us may be the one that speaks TLS.
+        Origin { scheme: if domain.ends_with(":443") { "https" } else { scheme }, domain }
     }
 
     /// Serves until it is asked to stop. Sandboxes and their commands go on without it.
@@ -124,6 +125,7 @@ impl Server {
         let places = [(); 2].map(|()| Arc::new(Semaphore::new(MAX_CONNECTIONS)));
         let in_fleet = async {
             let Some((fleet, listener)) = manager.fleet.as_ref().zip(peers) else { return };
+            crate::ready::begin(&manager);
             let tls = Some(fleet.enter(&manager).await.into());
             let routes = for_peers(&manager, routes.clone());
             tokio::join!(accept(listener, tls, routes, &manager, &places[1]), fleet.stay(&manager));

@@ -32,7 +32,7 @@ fn router(manager: &Shared) -> Router {
     let watcher = Arc::new(observe::Watcher::new(manager.clone()));
     let own = Router::new()
         .route("/health", get(health).layer(from_fn_with_state(manager.clone(), e2b::health)))
-        .route("/ready", get(ready))
+        .route("/ready", get(crate::ready::show))
         .route("/metrics", get(metrics::show).with_state(watcher.clone()))
         .merge(api::routes(manager))
         .merge(crate::dashboard::pages())
@@ -52,12 +52,6 @@ async fn health(State(manager): State<Shared>) -> Response {
         true => Kind::Unavailable.because("the server is stopping").into_response(),
         false => axum::Json(json!({"status": "ok"})).into_response(),
     }
-}
-
-/// Whether new sandboxes may come to this server, and if not, why.
-async fn ready(State(manager): State<Shared>) -> Result<Response, Error> {
-    manager.fleet.as_ref().map_or(Ok(()), |it| it.check_ready())?;
-    Ok(health(State(manager)).await)
 }
 
 impl Error {

@@ -98,7 +98,7 @@ impl Manager {
     }
 
     /// Adds what each sandbox of a server's has.
-    pub(super) fn furnish(&self, plan: &mut Plan) -> Result<()> {
+    pub fn furnish(&self, plan: &mut Plan) -> Result<()> {
         plan.stored = vec![HOME.into(), WORKSPACE.into()];
         plan.workdir.get_or_insert_with(|| HOME.into());
         let launcher = &self.settings.options.launcher;

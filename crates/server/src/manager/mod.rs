@@ -57,6 +57,7 @@ pub struct Manager {
     pub settings: Settings,
     pub home: Home,
     pub log: Log,
+    pub readiness: crate::ready::Readiness,
     pub fleet: Option<Arc<Fleet>>,
     /// There once the pod has joined its fleet.
     pub handover: OnceLock<Arc<Handover>>,

@@ -1,7 +1,9 @@
 //! Opens a server's state, and takes up the sandboxes that an earlier server has left.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
+use std::io;
 use std::num::NonZero;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
@@ -72,10 +74,17 @@ impl Stake {
     }
 }
 
+/// A pod's volume has the bit, and every folder beneath, also a sandbox's, would inherit it.
+fn drop_set_group_id(folder: PathBuf) -> io::Result<()> {
+    let mode = folder.metadata()?.permissions().mode();
+    fs::set_permissions(folder, Permissions::from_mode(mode & !0o2000))
+}
+
 impl Manager {
     pub fn open(settings: Settings, fleet: Option<Arc<Fleet>>) -> Result<Arc<Self>> {
         let homeless = || Kind::Refused.because("there is no home folder; set BULKHEAD_HOME");
         let home = settings.options.home.clone().or_else(Home::find).ok_or_else(homeless)?;
+        _ = home.create("").and_then(drop_set_group_id);
         let stake = match settings.ephemeral {
             true => Stake::ephemeral(&settings, &home)?,
             false => Stake::take(&home, db::FOLDER.into())?,
@@ -98,6 +107,7 @@ impl Manager {
             callers: Default::default(),
             handover: Default::default(),
             turns: Default::default(),
+            readiness: Default::default(),
             fleet,
             settings,
             home,
