@@ -1,5 +1,7 @@
 //! A store and an archive that an earlier release wrote open whole. They are never rewritten.
 
+mod home;
+
 use crate::support::Host;
 use crate::support::lab::Lab;
 
