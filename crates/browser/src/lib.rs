@@ -16,6 +16,8 @@ mod worker;
 use std::process::ExitCode;
 
 use bulkhead_sys::deferred::gate;
+#[doc(hidden)]
+pub use door::fuzzing;
 pub use door::{Door, Files, start};
 pub use error::Error;
 pub use identity::Identity;

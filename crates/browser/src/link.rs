@@ -291,7 +291,7 @@ pub(crate) fn command(session: Option<&str>, method: &str, params: Value) -> Val
 }
 
 /// A page's string may hold half a character, which JSON can escape and Rust cannot hold.
-fn without_surrogates(json: &str) -> String {
+pub(crate) fn without_surrogates(json: &str) -> String {
     let mend = |piece: &str| {
         let mut parts = piece.split("\\u");
         let mut mended = parts.next().unwrap_or_default().to_owned();

@@ -61,7 +61,7 @@ pub async fn serve_stream(shared: &Shared, client: &Stream) -> io::Result<()> {
 }
 
 /// The reply to a message, unless it is not even a query.
-fn answer(shared: &Shared, message: &[u8]) -> Option<Vec<u8>> {
+pub fn answer(shared: &Shared, message: &[u8]) -> Option<Vec<u8>> {
     let mut decoder = BinDecoder::new(message);
     let header = Header::read(&mut decoder).ok()?;
     if header.metadata.message_type != MessageType::Query {

@@ -73,13 +73,13 @@ impl ForwardProxy {
 
 /// What a client asks for first.
 #[derive(Debug, PartialEq, Eq)]
-struct Opening {
-    host: Host,
-    port: u16,
+pub(crate) struct Opening {
+    pub host: Host,
+    pub port: u16,
     /// How many bytes its head took.
     length: usize,
     /// The head to send on, unless it asks for a tunnel.
-    head: Option<Vec<u8>>,
+    pub head: Option<Vec<u8>>,
 }
 
 pub(crate) fn accept(shared: &Rc<Shared>, client: Stream) -> Option<()> {
@@ -160,7 +160,7 @@ async fn read_opening(client: &Stream) -> io::Result<Result<Opening, Reason>> {
 }
 
 /// `None` means that the head is not complete yet.
-fn parse(bytes: &[u8]) -> Result<Option<Opening>, Reason> {
+pub(crate) fn parse(bytes: &[u8]) -> Result<Option<Opening>, Reason> {
     let mut headers = [EMPTY_HEADER; limits::HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     let length = match request.parse(bytes) {

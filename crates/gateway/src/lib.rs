@@ -22,6 +22,8 @@ mod egress;
 mod egress_tests;
 mod explain;
 mod forward;
+#[doc(hidden)]
+pub mod fuzzing;
 mod http;
 mod inspect;
 mod lifecycle;

@@ -61,17 +61,17 @@ pub async fn judge(
 }
 
 #[derive(Debug, PartialEq, Eq)]
-struct NotTls;
+pub struct NotTls;
 
 /// Finds the server name in a hello that may span many reads and many records.
 #[derive(Default)]
-struct Hello {
+pub struct Hello {
     parser: Acceptor,
     length: usize,
 }
 
 impl Hello {
-    fn feed(&mut self, mut bytes: &[u8]) -> Poll<Result<Option<Host>, NotTls>> {
+    pub fn feed(&mut self, mut bytes: &[u8]) -> Poll<Result<Option<Host>, NotTls>> {
         while !bytes.is_empty() {
             match self.parser.read_tls(&mut bytes) {
                 Ok(count @ 1..) if self.length < limits::HEAD_BYTES => self.length += count,

@@ -21,6 +21,8 @@ mod command;
 pub mod doctor;
 mod error;
 mod files;
+#[doc(hidden)]
+pub mod fuzzing;
 mod git;
 mod gpu;
 mod home;

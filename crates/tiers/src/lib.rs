@@ -27,6 +27,8 @@ use std::{env, io, process};
 
 use bulkhead_sys::deferred::gate;
 
+#[doc(hidden)]
+pub use bridge::fuzzing;
 pub use host::{Guest, Purpose, has_kvm};
 
 /// Call this first in `main`. In a copy of the program that was started as a bridge, an agent or

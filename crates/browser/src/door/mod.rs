@@ -6,6 +6,8 @@
 pub(crate) mod detached;
 mod entry;
 mod files;
+#[doc(hidden)]
+pub mod fuzzing;
 mod route;
 
 use std::net::{Ipv4Addr, TcpListener, TcpStream};

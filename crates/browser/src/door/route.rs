@@ -95,10 +95,13 @@ impl Router {
             true => self.ask(&answers, "Target.attachToBrowserTarget", json!({})),
             false => Some(String::new()),
         };
-        let session = session.ok_or("the browser does not answer")?;
+        Ok(self.enrol(session.ok_or("the browser does not answer")?, to))
+    }
+
+    pub fn enrol(&self, session: String, to: Half) -> Arc<Client> {
         let client = Arc::new(Client { session: session.clone(), to: Mutex::new(to) });
         lock(&self.owners).insert(session, client.clone());
-        Ok(client)
+        client
     }
 
     /// Ends a client's sessions, and with them what it has set up in the browser.

@@ -6,7 +6,7 @@
 mod body;
 mod origin;
 mod request;
-mod response;
+pub mod response;
 
 use std::io;
 

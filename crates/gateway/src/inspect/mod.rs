@@ -5,9 +5,11 @@
 //! echo or break a rule unseen.
 
 mod authority;
+#[doc(hidden)]
+pub mod fuzzing;
 mod postgres;
 mod redis;
-mod rules;
+pub mod rules;
 mod web;
 
 use std::io;

@@ -30,7 +30,7 @@ fn unreadable() -> Setting {
     Setting { key: UNREADABLE.into(), value: String::new() }
 }
 
-fn parse(text: &str) -> Vec<Setting> {
+pub fn parse(text: &str) -> Vec<Setting> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let mut parser = Parser { rest: text.chars().peekable(), settings: Vec::new() };
     if parser.file().is_none() {

@@ -30,7 +30,7 @@ mod keeper;
 mod output;
 mod place;
 mod process;
-mod protocol;
+pub(crate) mod protocol;
 mod record;
 mod review;
 pub(crate) mod single;

@@ -6,20 +6,17 @@ use std::time::Duration;
 use axum::body::{Body, BodyDataStream};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use futures_util::{Stream, StreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::frames::{END, MAX_MESSAGE, Unreadable, envelope, take_message};
 use crate::error::{Error, Kind, Result, quoted};
 use crate::manager::Access;
 
 const STREAM: &str = "application/connect+json";
-const COMPRESSED: u8 = 1;
-const END: u8 = 2;
-const HEAD: usize = 5;
-const MAX_MESSAGE: usize = 8 << 20;
 /// The SDKs ask for one every 50 seconds.
 const PING: Duration = Duration::from_secs(30);
 /// A client's stream has pings too.
@@ -87,7 +84,7 @@ impl Messages {
 
     pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
         loop {
-            if let Some(message) = take_message(&mut self.buffer)? {
+            if let Some(message) = take_message(&mut self.buffer).map_err(unreadable)? {
                 let bad = |cause| {
                     Kind::BadRequest.fail(format!("bad JSON: {}", quoted(&format!("{cause}"))))
                 };
@@ -108,25 +105,15 @@ impl Messages {
     }
 }
 
-fn take_message(buffer: &mut BytesMut) -> Result<Option<BytesMut>> {
-    let Some([flags, length @ ..]) = buffer.first_chunk::<HEAD>().copied() else { return Ok(None) };
-    let length = u32::from_be_bytes(length) as usize;
-    if flags & COMPRESSED != 0 {
-        return Kind::BadRequest.fail("send Connect messages as JSON, without compression");
+fn unreadable(why: Unreadable) -> Error {
+    match why {
+        Unreadable::Compressed => {
+            Kind::BadRequest.because("send Connect messages as JSON, without compression")
+        }
+        Unreadable::TooLarge => {
+            Kind::TooLarge.because(format!("a message may have {} MiB", MAX_MESSAGE >> 20))
+        }
     }
-    if length > MAX_MESSAGE {
-        return Kind::TooLarge.fail(format!("a message may have {} MiB", MAX_MESSAGE >> 20));
-    }
-    if buffer.len() < HEAD + length {
-        return Ok(None);
-    }
-    buffer.advance(HEAD);
-    Ok(Some(buffer.split_to(length)))
-}
-
-fn envelope(flags: u8, message: &Value) -> Bytes {
-    let text = message.to_string();
-    [&[flags][..], &(text.len() as u32).to_be_bytes(), text.as_bytes()].concat().into()
 }
 
 fn end(fault: Option<Fault>) -> Bytes {
@@ -178,29 +165,4 @@ pub fn respond(
     });
     let body = Body::from_stream(frames.map(Ok::<_, Infallible>));
     ([(header::CONTENT_TYPE, STREAM)], body).into_response()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn messages_are_found_however_their_bytes_arrive() {
-        let bytes = [envelope(0, &json!({"a": 1})), envelope(0, &json!({}))].concat();
-        for size in 1..=bytes.len() {
-            let (mut buffer, mut found) = (BytesMut::new(), Vec::new());
-            for chunk in bytes.chunks(size) {
-                buffer.put(chunk);
-                found.extend(std::iter::from_fn(|| take_message(&mut buffer).unwrap()));
-            }
-            assert_eq!(found, [&br#"{"a":1}"#[..], b"{}"]);
-        }
-    }
-
-    #[test]
-    fn a_large_or_compressed_message_is_refused_by_its_head() {
-        for head in [[0, 255, 255, 255, 255], [COMPRESSED, 0, 0, 0, 1]] {
-            assert!(take_message(&mut BytesMut::from(&head[..])).is_err());
-        }
-    }
 }

@@ -10,6 +10,7 @@ mod create;
 mod describe;
 mod entries;
 mod filesystem;
+mod frames;
 mod input;
 mod network;
 mod sandboxes;

@@ -4,6 +4,7 @@ mod extract;
 mod listen;
 mod metrics;
 mod observe;
+mod pass;
 pub mod ports;
 pub mod relay;
 mod unread;

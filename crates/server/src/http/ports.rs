@@ -15,13 +15,12 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio_util::sync::CancellationToken;
 
+pub use super::pass::PASS;
+use super::pass::take_pass;
 use super::{Origin, Shared, relay};
 use crate::error::{Error, Kind, Result};
 use crate::manager::{Pass, Sandbox, lock};
 
-/// The query parameter, and the cookie, that carry a pass.
-pub const PASS: &str = "bulkhead_token";
-const PASS_HEADERS: [&str; 2] = ["x-bulkhead-token", "e2b-traffic-access-token"];
 /// Less than the five seconds after which Node's servers close an idle connection.
 const KEPT_OPEN: Duration = Duration::from_secs(3);
 /// For the start of an answer.
@@ -60,7 +59,8 @@ impl Proxy {
 
     /// Lets a request in if it has a pass to this sandbox's ports, or they are public.
     pub async fn serve(&self, id: &str, port: u16, mut request: Request) -> Result<Response> {
-        let (pass, in_url) = take_pass(&mut request)?;
+        let own_host = host(&request).map(str::to_owned);
+        let (pass, in_url) = take_pass(&mut request, own_host.as_deref()).map_err(bad_url)?;
         let public = self.manager.find(id).filter(|it| it.read(|record| record.public));
         let public = public.filter(|_| !self.manager.settings.private_ports);
         let (sandbox, revoked) = match (public, &pass) {
@@ -144,43 +144,6 @@ impl Proxy {
             });
         }
     }
-}
-
-/// Takes every form of the pass out of a request. Says whether it came in the URL.
-fn take_pass(request: &mut Request) -> Result<(Option<String>, bool)> {
-    let value = |pair: &str| Some(pair.trim().strip_prefix(PASS)?.strip_prefix('=')?.to_owned());
-    let in_url = request.uri().query().and_then(|query| query.split('&').find_map(value));
-    if in_url.is_some() {
-        let rest = request.uri().query().into_iter().flat_map(|it| it.split('&'));
-        let rest = rest.filter(|it| value(it).is_none()).collect::<Vec<_>>().join("&");
-        let mut parts = request.uri().clone().into_parts();
-        let path =
-            format!("{}{}{rest}", request.uri().path(), if rest.is_empty() { "" } else { "?" });
-        parts.path_and_query = path.parse().ok();
-        *request.uri_mut() = Uri::from_parts(parts).map_err(bad_url)?;
-    }
-
-    let own_host = host(request).map(str::to_owned);
-    let headers = request.headers_mut();
-    let in_header = PASS_HEADERS.map(|name| headers.remove(name)).into_iter().flatten().next();
-    let cookies =
-        headers.get_all(header::COOKIE).iter().map(|it| String::from_utf8_lossy(it.as_bytes()));
-    let cookies = cookies.collect::<Vec<_>>().join("; ");
-    let others =
-        cookies.split(';').map(str::trim).filter(|it| !it.is_empty() && value(it).is_none());
-    match HeaderValue::try_from(others.collect::<Vec<_>>().join("; ")) {
-        Ok(others) if !others.is_empty() => headers.insert(header::COOKIE, others),
-        _ => headers.remove(header::COOKIE),
-    };
-    // Other sandboxes' pages are of the same site, so a browser sends the cookie for them too.
-    let text = |name| headers.get(name).map(|it: &HeaderValue| it.to_str().unwrap_or_default());
-    let from_itself = matches!(text("sec-fetch-site"), None | Some("same-origin" | "none"))
-        && text("origin")
-            .is_none_or(|it| it.split_once("://").map(|it| it.1) == own_host.as_deref());
-    let in_cookie = cookies.split(';').find_map(value).filter(|_| from_itself);
-    let came_in_url = in_url.is_some();
-    let in_header = in_header.and_then(|it| it.to_str().ok().map(String::from));
-    Ok((in_url.or(in_header).or(in_cookie), came_in_url))
 }
 
 fn bad_url(cause: impl std::fmt::Display) -> Error {

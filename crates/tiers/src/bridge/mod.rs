@@ -4,6 +4,8 @@
 //! ends the sandbox. Should it take the bridge over, it has what a native command has.
 
 mod files;
+#[doc(hidden)]
+pub mod fuzzing;
 mod jobs;
 mod network;
 mod snapshot;

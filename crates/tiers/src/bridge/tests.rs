@@ -1,45 +1,21 @@
 //! The bridge against a mock guest that sends what it must not.
 
-use std::io::{PipeReader, Read, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
+use std::io::Read;
 
-use bulkhead_jail::{Ending, Job, Stream};
+use bulkhead_jail::Ending;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::fuzzing::{Heard, JOB, hear_with};
 use super::*;
 use crate::protocol::{Flow, Target};
 use crate::streams::WINDOW;
 
-const JOB: u32 = 7;
 /// The job's standard output.
 const OUTPUT: StreamId = 2;
 
-/// Has a bridge with one running job hear `bytes`. Returns how that went, what init was told, and
-/// the job's output, which nobody reads meanwhile.
-fn hear(bytes: &[u8]) -> (io::Result<()>, Vec<Notice>, PipeReader) {
-    let (init, theirs) = UnixStream::pair().unwrap();
-    let ((wire, mut guest), (output, pipe)) = (UnixStream::pair().unwrap(), io::pipe().unwrap());
-    let channel = Channel::from(OwnedFd::from(theirs));
-    let mut bridge = Bridge::new(&channel, Wire::over(wire.into()).unwrap());
-    (bridge.network, bridge.deadline) = (Some(Network::default()), None);
-    let Bridge { jobs, streams, wire, .. } = &mut bridge;
-    let mut job = Job::default();
-    (job.id, job.stdio[1]) = (JOB, Stream::Pipe);
-    jobs.start(job, vec![pipe.into()], streams, wire).unwrap();
-
-    let outcome = bytes.chunks(4096).try_for_each(|part| {
-        guest.write_all(part).unwrap();
-        bridge.wire.fill()?;
-        bridge.hear_all()?;
-        bridge.streams.tick(&mut bridge.wire);
-        bridge.jobs.tick(&mut bridge.streams, &mut bridge.wire, &channel).map(drop)
-    });
-    drop(bridge);
-    drop(channel);
-    let init = Channel::from(OwnedFd::from(init));
-    (outcome, std::iter::from_fn(|| Some(init.receive().ok()?.0)).collect(), output)
+fn hear(bytes: &[u8]) -> Heard {
+    hear_with(bytes, Some(Network::default())).unwrap()
 }
 
 fn frame(message: ToHost, payload: &[u8]) -> Vec<u8> {
