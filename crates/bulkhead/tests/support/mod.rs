@@ -7,6 +7,7 @@ pub mod daemon;
 pub mod kube;
 pub mod lab;
 pub mod screen;
+pub mod second_kernel;
 pub mod tier;
 
 use std::io::{BufRead, BufReader};
