@@ -1,7 +1,7 @@
 //! A browser that is sent to a refused host is told so, and the host hears nothing.
 
 use crate::servers::{Mock, SHELL, ask, with_name_server};
-use crate::support::{Host, each_caller, installed, run_words};
+use crate::support::{Host, Ran, each_caller, installed, run_words};
 
 const BROWSE: &str = "curl -sS -H 'Accept: text/html'";
 
