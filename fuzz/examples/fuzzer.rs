@@ -14,7 +14,9 @@ static TARGET: LazyLock<Target> = LazyLock::new(|| {
 });
 
 #[cfg(fuzzing)]
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = TARGET(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    _ = TARGET(input);
+});
 
 #[cfg(not(fuzzing))]
 fn main() -> std::io::Result<()> {

@@ -161,6 +161,8 @@ fn a_pod_reaches_its_leases_and_its_own_secret_and_nothing_else() {
         let mut curl = cluster.site.command("curl");
         curl.args(["-s", "-o", "/dev/null", "-w", "%{http_code}", "-X", method, "--json", body]);
         curl.arg("--cacert").arg(cluster.authority()).args(["--oauth2-bearer", &release.token]);
+        // Over HTTP/2, an answer that comes before the body has been sent can reset the stream.
+        curl.arg("--http1.1");
         Ran::of(curl.arg(format!("https://{}{path}", cluster.address()))).ok().to_owned()
     };
     let named = |name: &str| format!(r#"{{"metadata": {{"name": "{name}"}}}}"#);

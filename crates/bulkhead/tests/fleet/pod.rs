@@ -311,7 +311,7 @@ fn a_pod_that_cannot_enforce_the_policy_says_why_in_its_probe_and_its_log() {
     pod.config["hooks"] = json!({});
     pod.start();
     pod.probes(false, "cgroup_writable");
-    let lease = || release.get("lease/unfit-0").to_string();
+    let lease = || release.kubectl("get lease/unfit-0 -o json").stdout;
     soon("the other pods can tell", || lease().contains("cgroup_writable"));
     pod.host.outside(&pod.delegation());
     pod.probes(true, "");

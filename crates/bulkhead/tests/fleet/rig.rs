@@ -11,6 +11,9 @@ use crate::server::{Answer, Client};
 use crate::support::lab::Lab;
 use crate::support::{Host, Ran, Running, eventually};
 
+/// Without these, a pod that has no cgroup, such as a stranger's, is not ready.
+pub const NO_CGROUP: &str = "--memory none --cpu-weight none --pids none";
+
 pub struct Fleet<'a> {
     /// First, so that they end before what they stand on.
     pub pods: Vec<Pod>,

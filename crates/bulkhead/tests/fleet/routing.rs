@@ -6,7 +6,7 @@ use rustix::process::geteuid;
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
-use crate::rig::{Fleet, soon};
+use crate::rig::{Fleet, NO_CGROUP, soon};
 use crate::server::{Answer, Client, curl};
 use crate::support::{Ran, STRANGER, installed};
 
@@ -17,8 +17,7 @@ fn field(items: &Value, name: &str) -> Vec<String> {
 #[test]
 fn sandboxes_go_where_there_is_room_and_lists_cover_the_fleet() {
     let stranger = geteuid().is_root().then_some(STRANGER);
-    // The stranger has no cgroup.
-    let flags = "--max-sandboxes 2 --memory none --cpu-weight none --pids none";
+    let flags = &format!("--max-sandboxes 2 {NO_CGROUP}");
     let fleet = Fleet::of(Cluster::shared(), None, flags, &[None, stranger, None]);
     let (client, other) = (fleet.client("acme"), fleet.client("other"));
     let wish = |n: u32| json!({"metadata": {"even": n.is_multiple_of(2).to_string()}});

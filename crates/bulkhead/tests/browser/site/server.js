@@ -55,7 +55,7 @@ second.on("upgrade", (request, socket) => {
   note("second", hostOf(request));
   const key = request.headers["sec-websocket-key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
   socket.on("error", () => {}).end("HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n" +
-    `Connection: Upgrade\r\nSec-WebSocket-Accept: ${crypto.hash("sha1", key, "base64")}\r\n\r\n`);
+    `Connection: Upgrade\r\nSec-WebSocket-Accept: ${crypto.createHash("sha1").update(key).digest("base64")}\r\n\r\n`);
 });
 const turn = net.createServer((socket) => (note("second", "turn"), socket.destroy()));
 const stun = require("dgram").createSocket("udp4").on("message", () => note("second", "stun"));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::start;
 use crate::cluster::{Cluster, S3};
-use crate::rig::{Fleet, soon};
+use crate::rig::{Fleet, NO_CGROUP, soon};
 use crate::server::Client;
 use crate::support::{Host, STRANGER};
 
@@ -26,7 +26,7 @@ fn wall(rows: &[Value], of: &Client) -> f64 {
 fn a_drained_pod_hands_over_its_sandboxes_usage_and_logs() {
     let stranger = rustix::process::geteuid().is_root().then_some(STRANGER);
     let store = Some(S3::shared().store());
-    let mut fleet = Fleet::of(Cluster::shared(), store, "", &[None, stranger, None]);
+    let mut fleet = Fleet::of(Cluster::shared(), store, NO_CGROUP, &[None, stranger, None]);
     let client = fleet.client("acme");
     let [paused, removed, called, heard, idle] =
         [(); 5].map(|()| fleet.marked(0, &client, json!({})));

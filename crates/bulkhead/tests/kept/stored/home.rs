@@ -39,7 +39,7 @@ fn a_sandbox_keeps_its_grants_its_log_and_the_mark_of_a_private_host() {
         assert!(is_kept(&stored, &serde_json::to_value(&plan).unwrap()), "{plan:?}");
     }
     assert_eq!(lab.ask("logs full").clean(), "logged");
-    let look = r#"cat ~/file; [ -d /doc ] && [ "${TOKEN:-made-up-value}" != made-up-value ]"#;
+    let look = r#"cat ~/file; [ -d /doc ] && [ "$TOKEN" ] && [ "${TOKEN#made-up}" = "$TOKEN" ]"#;
     assert_eq!(lab.sh("full", look).ok(), "kept");
     lab.ask("snapshot full s").ok();
     assert!(lab.read("../state/store/snapshots/s.json").contains(r#""private":true"#));
@@ -54,7 +54,8 @@ fn an_archive_keeps_its_links_and_what_it_deleted() {
     lab.create("a", "--from s --workspace-mode review");
     let look = "find . -type f; cd; ./link; readlink link; stat -c %h twin";
     assert_eq!(lab.sh("a", look).clean(), "./folder/new\nran\ntool\n2");
-    assert_eq!(lab.ask("diff a --name-status").ok(), "A\tfolder/new\nD\tfolder/old\nD\tgone");
+    let changes = lab.outside("bulkhead diff a --name-status | cut -f1,2");
+    assert_eq!(changes.ok(), "A\tfolder/new\nD\tfolder/old\nD\tgone");
 }
 
 #[test]

@@ -290,6 +290,8 @@ def test_a_template_may_be_an_image(Sandbox, server):
     copy = Sandbox.create(box.create_snapshot().snapshot_id)
     assert copy.commands.run("echo $(</etc/mark) $(<file)").stdout == "mine seeded more\n"
     server.kill()
+    # In a fleet, each pod needs a template's image.
+    world.bulkhead(f"image import {world.SCRATCH}/image.tar tiny", BULKHEAD_HOME=world.ENTRY_HOME)
     server.start("--template base=tiny")
     assert Sandbox.create("base").files.read("/etc/mark") == "mine\n"
 

@@ -25,6 +25,7 @@ MEMORY_MB = 1024 if CALLER == 0 else 384
 MOCK = ("127.0.0.1", 8001)
 # In a fleet, where the pods expect Kubernetes.
 API_SERVER = os.environ.get("TEST_API_SERVER")
+ENTRY_HOME = str(SCRATCH.parent / "entry")
 
 
 def eventually(holds, patience=60):
@@ -44,8 +45,9 @@ def as_caller(words):
     return ["setpriv", *ids.split(), "--ambient-caps=-all", "--inh-caps=-all", BINARY, *words]
 
 
-def bulkhead(words):
-    done = subprocess.run(as_caller(words.split()), capture_output=True, text=True, check=False)
+def bulkhead(words, **variables):
+    command, env = as_caller(words.split()), os.environ | variables
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 
@@ -144,7 +146,7 @@ class Server:
             self.others.append(serve(holder))
             eventually(lambda: is_ready("http://127.0.0.1:8081"))
             entry = f"--listen {where} --pod entry --max-sandboxes 0 {words}"
-            self.process = serve(entry, BULKHEAD_HOME=str(SCRATCH.parent / "entry"))
+            self.process = serve(entry, BULKHEAD_HOME=ENTRY_HOME)
             eventually(lambda: is_ready(API))
         else:
             self.process = serve(f"--listen {where} --domain {DOMAIN} {words}")
