@@ -105,6 +105,7 @@ def main() -> int:
     parser.add_argument("tiers", nargs="*", help=f"default: {HERE}; with KVM also: {WITH_KVM}")
     parser.add_argument("--quick", action="store_true", help="only a few tests of each kind")
     parser.add_argument("--only", nargs="+", metavar="WORD", help="tests with one of these words")
+    parser.add_argument("--binary", type=Path, help="such as a release build, which is quicker")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument(
         "--resume", type=Path, metavar="FILE", help="skip what it lists, and add what goes right"
@@ -114,6 +115,8 @@ def main() -> int:
     if unknown := set(arguments.tiers) - {*HERE, *WITH_KVM}:
         parser.error(f"no such tier: {', '.join(sorted(unknown))}")
     os.environ["PATH"] += f":{ROOT}/target/test-conda/bin"
+    if arguments.binary:
+        os.environ["BULKHEAD_TEST_BINARY"] = str(arguments.binary.resolve(strict=True))
     if arguments.one_caller:
         os.environ["BULKHEAD_TEST_ONE_CALLER"] = "1"
 

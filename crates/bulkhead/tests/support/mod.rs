@@ -72,7 +72,8 @@ impl Host {
         }
         // Another user may be unable to reach the build folder. A copy that this process wrote
         // could still be open in a fork of it, and would then refuse to run.
-        let built = env!("CARGO_BIN_EXE_bulkhead");
+        let built =
+            &env::var("BULKHEAD_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_bulkhead").into());
         if fs::hard_link(built, &binary).is_err() {
             assert!(
                 Command::new("cp").arg("-p").arg(built).arg(&binary).status().unwrap().success()
