@@ -134,12 +134,13 @@ fn web(protocol: Protocol, input: &[u8]) -> Talk {
 pub fn http1(input: &[u8]) -> Option<()> {
     let talk = web(Protocol::Http1, input);
     assert!(!talk.heard[1].starts_with(b"GET /admin/"));
-    for line in split(&talk.heard[1].to_ascii_lowercase(), b"\r\n") {
+    for line in split(&talk.heard[1], b"\r\n") {
+        let lower = line.to_ascii_lowercase();
         if let Some(at) = find(line, VALUE).filter(|_| talk.added(VALUE)) {
             let is_credential = ["authorization", "key", "token", "x-amz-"];
-            assert!(is_credential.iter().any(|word| holds(&line[..at], word)));
+            assert!(is_credential.iter().any(|word| holds(&lower[..at], word)));
         }
-        assert!(!(talk.added(COOKIE) && holds(line, COOKIE)) || line.starts_with(b"cookie: "));
+        assert!(!(talk.added(COOKIE) && holds(line, COOKIE)) || lower.starts_with(b"cookie: "));
     }
     (!talk.heard[1].is_empty() && talk.heard[0].starts_with(b"HTTP/1.")).then_some(())
 }
@@ -153,9 +154,22 @@ pub fn http2(input: &[u8]) -> Option<()> {
 pub fn postgres(input: &[u8]) -> Option<()> {
     let talk = talk(Protocol::Postgres, input);
     assert!(!talk.added(VALUE) || holds(&talk.sent[0], LEASE.handle()));
-    // With the server's first `R`, the gateway steps aside.
-    let heard = replace(&talk.heard[0], b"R\0\0\0\x08\0\0\0\x03", "");
-    talk.assert_unknown(VALUE, split(&heard, b"R")[0]);
+    // A request for GSS, and then one for TLS, each get an answer of one byte.
+    let answers = [48, 47].into_iter().fold(0, |count, kind| {
+        let request = talk.sent[0].get(count * 8..count * 8 + 8);
+        count + usize::from(request == Some(&[0, 0, 0, 8, 4, 210, 22, kind]))
+    });
+    let mut rest = talk.heard[0].get(answers..).unwrap_or_default();
+    while let Some((&[tag, a, b, c, d], after)) = rest.split_first_chunk() {
+        let length = (u32::from_be_bytes([a, b, c, d]) as usize).saturating_sub(4);
+        let body;
+        (body, rest) = after.split_at(length.min(after.len()));
+        // With the server's first `R`, the gateway steps aside. Its own asks for the password.
+        if tag == b'R' && body != [0, 0, 0, 3] {
+            break;
+        }
+        talk.assert_unknown(VALUE, body);
+    }
     holds(&talk.heard[1], b"p\0\0\0").then_some(())
 }
 

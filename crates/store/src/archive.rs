@@ -125,6 +125,7 @@ impl Store {
         // The checksum follows the last entry.
         io::copy(&mut archive.into_inner(), &mut io::sink()).step("read the archive")?;
         reader.finish().step("import the archive")?;
+        Bases::load(self, std::slice::from_ref(&project))?.check().step("import the archive")?;
         let has_changes = !self.is_empty(&project)?;
         snapshot.stacks = Stacks {
             // A machine is resumed as it is, so only one that was saved here is trusted.

@@ -3,12 +3,12 @@
 //! A layer's `review` folder holds `bases`, one JSON record a line, and the copies that those name.
 //! A later line wins, and so does a higher layer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -110,6 +110,21 @@ impl Bases {
                 Name::Bytes(bytes) => bytes.into(),
             };
             self.known.insert(path, base);
+        }
+        Ok(())
+    }
+
+    /// For records from an archive: each stays in the workspace, and has its own copy or none.
+    pub fn check(&self) -> io::Result<()> {
+        let mut taken = BTreeSet::from([self.top.join(LIST)]);
+        for (path, base) in &self.known {
+            let is_own = |copy: &PathBuf| {
+                copy.symlink_metadata().is_ok_and(|it| it.is_file()) && taken.insert(copy.clone())
+            };
+            let is_inside = path.components().all(|it| matches!(it, Component::Normal(_)));
+            if !is_inside || !base.copy.as_ref().is_none_or(is_own) {
+                return Err(io::Error::other("its review is damaged; export the snapshot again"));
+            }
         }
         Ok(())
     }
