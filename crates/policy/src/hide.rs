@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use bulkhead_sys::deferred::gate;
 use globset::{Glob, GlobBuilder};
 
 use crate::error::quote;
@@ -76,7 +77,7 @@ fn narrow(glob: &str, folder: &Path) -> Result<Vec<String>, String> {
             if reached[index] && *part == "**" {
                 next[index] = true;
                 reached[index + 1] = true;
-            } else if reached[index] && globs[index].compile_matcher().is_match(name) {
+            } else if reached[index] && gate(|| globs[index].compile_matcher()).is_match(name) {
                 next[index + 1] = true;
             }
         }

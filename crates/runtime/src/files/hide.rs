@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use bulkhead_jail::layout::Cover;
 use bulkhead_plan::Plan;
 use bulkhead_plan::text::Printable;
+use bulkhead_sys::deferred::gate;
 use globset::{GlobBuilder, GlobMatcher};
 
 use super::View;
@@ -44,7 +45,7 @@ impl Pattern {
         let bounded = anchored && !body.contains("**");
         let depth = if bounded { body.split('/').count() } else { usize::MAX };
         Ok(Self {
-            glob: glob.compile_matcher(),
+            glob: gate(|| glob.compile_matcher()),
             anchored,
             folders_only: text.ends_with('/'),
             depth,
