@@ -46,8 +46,8 @@ class Case:
 
 
 def binaries() -> list[str]:
+    # With fewer targets than scripts/test has, Cargo would build the crates a second time.
     command = "cargo test --locked --workspace --no-run --message-format json-render-diagnostics"
-    command += "".join(f" --test {suite}" for suite in SUITES)
     built = subprocess.run(command.split(), cwd=ROOT, stdout=subprocess.PIPE, check=True)
     messages = [json.loads(line) for line in built.stdout.splitlines()]
     return [
@@ -55,7 +55,7 @@ def binaries() -> list[str]:
         for message in messages
         if message.get("executable")
         and message["target"]["name"] in SUITES
-        and "crates/bulkhead/" in message["target"]["src_path"]
+        and "crates/bulkhead/tests/" in message["target"]["src_path"]
     ]
 
 
@@ -129,6 +129,8 @@ def main() -> int:
         for binary, test in tests
         if any(word in test for word in wanted)
         and not any(word in test for word in NOT_OF_A_TIER.split())
+        # Its state folder is too small for a guest's kernel.
+        and not (ALIKE.get(tier, tier) == "microvm" and "a_full_disk_stops" in test)
         # That tier refuses long-lived sandboxes and `code`.
         and not (tier == "process" and re.search(r"/(kept|code)-\w+ | kept::", f"{binary} {test}"))
     ]

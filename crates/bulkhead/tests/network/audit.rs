@@ -164,9 +164,11 @@ for n in range(3000):
     except OSError: pass";
     host.python("--name job", flood).ok();
     let denied = events(&host, "job --denied");
-    let (summary, written) = denied.split_last().unwrap();
-    assert!(written.len() <= 1000, "{}", written.len());
-    assert_eq!(summary["count"], 3000 - written.len());
+    // Each minute has its own allowance and its own count, and an emulated machine takes several.
+    let counts: Vec<_> = denied.iter().filter_map(|it| it["count"].as_u64()).collect();
+    let written = (denied.len() - counts.len()) as u64;
+    assert!(written <= 1000 * counts.len() as u64, "{written} {counts:?}");
+    assert_eq!(counts.iter().sum::<u64>(), 3000 - written);
 }
 
 #[test]
