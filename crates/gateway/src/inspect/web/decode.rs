@@ -16,6 +16,8 @@ use crate::secrets::scrub::{Hold, Length, Scrubber};
 const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 /// The flags and the length before each message of gRPC and Connect.
 const PREFIX_BYTES: usize = 5;
+/// They mark the last message, in gRPC-Web and in Connect.
+const END_FLAGS: u8 = 0x80 | 0x02;
 
 pub struct Filter {
     format: Format,
@@ -112,10 +114,13 @@ impl Filter {
                     taken = input.len().min(PREFIX_BYTES - prefix.len());
                     prefix.extend(&input[..taken]);
                 }
-                if let [flags, a, b, c, d] = prefix[..] {
-                    if flags & 1 == 1 {
-                        return Err(io::Error::other("a compressed message could hide a secret"));
-                    }
+                match prefix.first().map_or(0, |flags| flags & !END_FLAGS) {
+                    0 => {}
+                    1 => return Err(io::Error::other("a compressed message could hide a secret")),
+                    // This may be the rest of a value, in which the last message's length ended.
+                    _ => return Err(io::Error::other("a message has unknown flags")),
+                }
+                if let [_, a, b, c, d] = prefix[..] {
                     *left = u32::from_be_bytes([a, b, c, d]) as usize;
                     prefix.clear();
                 }
@@ -243,6 +248,13 @@ mod tests {
         assert!(
             pieces(filter("content-type", "application/grpc").unwrap(), compressed, 2).is_err()
         );
+    }
+
+    #[test]
+    fn a_value_does_not_pass_across_the_end_of_a_message() {
+        let read = |body| pieces(filter("content-type", "application/grpc").unwrap(), body, 1);
+        assert!(read(b"\0\0\0\0\x02made-up").is_err());
+        assert!(read(b"\0\0\0\0\x02ma\x02\0\0\0\0\x80\0\0\0\0").is_ok());
     }
 
     #[test]
