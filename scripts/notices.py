@@ -49,10 +49,13 @@ def toolchain() -> dict[str, list[str]]:
     rust = Path(output("rustc --print sysroot")) / "share/doc/rust/COPYRIGHT-library.html"
     page = html.unescape(re.sub(r"<[^>]*>", "", rust.read_text()))
     glibc = output("dpkg-query --show --showformat ${source:Version} libc6-dev")
-    terms = [
+    source = (
         "It is linked statically, and unchanged. Its source is the package glibc of that version in"
         " the\ndistribution that this was built on, and comes with each release. To use another,"
-        " build\nBulkhead's source with it.",
+        " build\nBulkhead's source with it."
+    )
+    terms = [
+        source,
         Path("/usr/share/doc/libc6/copyright").read_text(),
         Path("/usr/share/common-licenses/LGPL-2.1").read_text(),
     ]

@@ -122,7 +122,7 @@ fn a_pod_that_was_frozen_does_not_run_what_another_has_adopted() {
     soon("the old copies are gone", || {
         fleet.copies(&woken) == [1] && fleet.copies(&sandbox) == [1]
     });
-    assert_eq!(fleet.pods[0].logged("resumed"), [json!(0); 0]);
+    assert_eq!(fleet.pods[0].logged("resumed"), Vec::<serde_json::Value>::new());
 }
 
 #[test]
