@@ -60,7 +60,8 @@ def build(bench: Bench) -> None:
     """Builds this project's policy crate and its dependencies from nothing."""
     for name in ["Cargo.toml", "Cargo.lock"]:
         shutil.copy(ROOT / name, name)
-    shutil.copytree(ROOT / "crates", "crates")
+    for name in ["crates", "fuzz"]:
+        shutil.copytree(ROOT / name, name)
     package = "bulkhead-policy" if bench.scale >= 1 else "libc"
     cargo = ["cargo", "build", "--offline", "-p", package]
     lifted = [bench.binary, "run", "--profile", "dev", "--memory", "none", "--pids", "none", "--"]
