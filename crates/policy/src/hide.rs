@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use bulkhead_sys::deferred::gate;
+use bulkhead_sys::deferred::near_gate;
 use globset::{Glob, GlobBuilder};
 
 use crate::error::quote;
@@ -77,7 +77,8 @@ fn narrow(glob: &str, folder: &Path) -> Result<Vec<String>, String> {
             if reached[index] && *part == "**" {
                 next[index] = true;
                 reached[index + 1] = true;
-            } else if reached[index] && gate(|| globs[index].compile_matcher()).is_match(name) {
+            } else if reached[index] && near_gate(|| globs[index].compile_matcher()).is_match(name)
+            {
                 next[index + 1] = true;
             }
         }

@@ -25,7 +25,7 @@ mod wire;
 use std::fmt::Display;
 use std::{env, io, process};
 
-use bulkhead_sys::deferred::gate;
+use bulkhead_sys::deferred::near_gate;
 
 #[doc(hidden)]
 pub use bridge::fuzzing;
@@ -36,9 +36,9 @@ pub use host::{Guest, Purpose, has_kvm};
 pub fn serve_if_asked() {
     let Some(name) = env::args_os().next() else { return };
     let outcome = match name.to_str() {
-        Some(bulkhead_jail::monitor::BRIDGE) => gate(bridge::main),
-        Some(agent::IN_GVISOR | agent::IN_MACHINE) => gate(agent::main),
-        Some(monitors::STARTER) => gate(monitors::become_runsc),
+        Some(bulkhead_jail::monitor::BRIDGE) => near_gate(bridge::main),
+        Some(agent::IN_GVISOR | agent::IN_MACHINE) => near_gate(agent::main),
+        Some(monitors::STARTER) => near_gate(monitors::become_runsc),
         _ => return,
     };
     process::exit(outcome.map_err(|error| eprintln!("{error}")).map_or(1, |()| 0));

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use bulkhead_jail::layout::Cover;
 use bulkhead_plan::Plan;
 use bulkhead_plan::text::Printable;
-use bulkhead_sys::deferred::gate;
+use bulkhead_sys::deferred::near_gate;
 use globset::{GlobBuilder, GlobMatcher};
 
 use super::View;
@@ -45,7 +45,7 @@ impl Pattern {
         let bounded = anchored && !body.contains("**");
         let depth = if bounded { body.split('/').count() } else { usize::MAX };
         Ok(Self {
-            glob: gate(|| glob.compile_matcher()),
+            glob: near_gate(|| glob.compile_matcher()),
             anchored,
             folders_only: text.ends_with('/'),
             depth,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use bulkhead_sys::deferred::gate;
+use bulkhead_sys::deferred::near_gate;
 use globset::GlobBuilder;
 
 use super::checkout_of;
@@ -160,7 +160,7 @@ impl Callers<'_> {
         let matches = |pattern: &str, text: &Path| {
             let mut glob = GlobBuilder::new(pattern);
             let glob = glob.literal_separator(true).case_insensitive(kind == "gitdir/i").build();
-            glob.is_ok_and(|glob| gate(|| glob.compile_matcher()).is_match(text))
+            glob.is_ok_and(|glob| near_gate(|| glob.compile_matcher()).is_match(text))
         };
         if let Some(pattern) = pattern.strip_prefix("remote.*.url:").filter(|_| kind == "hasconfig")
         {

@@ -26,7 +26,14 @@ fn data_behind_a_gate_is_relocated_only_when_the_gate_is_passed_and_ends_up_read
         let sizes = said.strip_prefix(expected).unwrap_or_else(|| panic!("it said {said:?}"));
         sizes.split_whitespace().map(|kib| kib.parse().unwrap()).collect()
     };
-    let (near, far) = (run(&[], "near"), run(&["gate"], "far"));
-    assert!(near[0] < 128 && far[0] > 1024, "read-only KiB written: {near:?}, {far:?}");
-    assert!(far[1] < 128, "writable KiB written: {far:?}");
+    for (argument, word, expected) in [
+        ("open", "open", 0..128),
+        ("near", "near", 256..384),
+        ("far", "far", 1280..1408),
+        ("through", "far", 1280..1408),
+    ] {
+        let written = run(&[argument], word);
+        assert!(expected.contains(&written[0]), "{argument}: read-only KiB written: {written:?}");
+        assert!(written[1] < 128, "{argument}: writable KiB written: {written:?}");
+    }
 }

@@ -1,5 +1,5 @@
-//! Has one table of pointers on each side of a gate. It prints a word from the near one, or with
-//! an argument from the far one, and then how many KiB of its own file it has written to.
+//! Has a table of pointers in the open, and one behind each kind of gate. It prints a word from the
+//! one that its argument names, and then how many KiB of its own file it has written to.
 
 mod libc {
     use std::ffi::{c_int, c_long, c_void};
@@ -21,7 +21,8 @@ mod deferred {
 
 use std::hint::black_box;
 
-static NEAR: [&str; 100] = ["near"; 100];
+static OPEN: [&str; 100] = ["open"; 100];
+static NEAR: [&str; 1 << 14] = ["near"; 1 << 14];
 static FAR: [&str; 1 << 16] = ["far"; 1 << 16];
 
 fn same(table: &[&'static str]) -> &'static str {
@@ -30,9 +31,14 @@ fn same(table: &[&'static str]) -> &'static str {
 }
 
 fn main() {
-    let word = match std::env::args().nth(1) {
-        None => same(black_box(&NEAR)),
-        Some(_) => deferred::gate(|| same(black_box(&FAR))),
+    let word = match std::env::args().nth(1).as_deref() {
+        Some("near") => deferred::near_gate(|| same(black_box(&NEAR))),
+        Some("far") => deferred::gate(|| {
+            same(black_box(&NEAR));
+            same(black_box(&FAR))
+        }),
+        Some("through") => deferred::near_gate(|| deferred::gate(|| same(black_box(&FAR)))),
+        _ => same(black_box(&OPEN)),
     };
     let program = std::env::current_exe().unwrap();
     let (mut rights, mut written) = (None, [0; 2]);

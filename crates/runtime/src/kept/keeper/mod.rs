@@ -53,7 +53,7 @@ pub fn can_be_us() -> bool {
 
 pub fn keep_if_asked() {
     if env::args_os().next().is_some_and(|name| name == NAME) {
-        process::exit(i32::from(bulkhead_sys::deferred::gate(main).is_err()));
+        process::exit(i32::from(bulkhead_sys::deferred::near_gate(main).is_err()));
     }
     CAN_BE_US.store(true, Ordering::Relaxed);
 }
