@@ -202,3 +202,32 @@ fn write_line(out: &mut Vec<u8>, path: &Path, base: &Base) -> io::Result<()> {
     out.write_all(b"\n")?;
     Ok(serde_json::to_writer(out, &Line { path, base: Base { copy, ..base.clone() } })?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_must_stay_in_the_workspace_and_have_a_copy_of_its_own() {
+        let top = tempfile::tempdir().unwrap();
+        for name in ["one", "two", LIST] {
+            fs::write(top.path().join(name), "").unwrap();
+        }
+        std::os::unix::fs::symlink("one", top.path().join("link")).unwrap();
+        let is_sound = |path: &str, copy: &str| {
+            let mut bases = Bases { top: top.path().into(), ..Bases::default() };
+            for (path, copy) in [("first", "one"), (path, copy)] {
+                let base = Base { copy: Some(top.path().join(copy)), ..Base::default() };
+                bases.set(path.as_ref(), base).unwrap();
+            }
+            bases.check().is_ok()
+        };
+        assert!(is_sound("a/b", "two"));
+        for path in ["../b", "a/../../b", "/b"] {
+            assert!(!is_sound(path, "two"), "{path}");
+        }
+        for copy in ["one", "absent", "link", LIST] {
+            assert!(!is_sound("a/b", copy), "{copy}");
+        }
+    }
+}
