@@ -11,7 +11,7 @@ use bulkhead_jail::{GID, UID};
 use bulkhead_sys::{fork, guest};
 use rustix::fs::{CWD, FileType, Mode, OFlags, makedev, mknodat, open};
 use rustix::mount::{MountFlags, mount, mount_bind, mount_bind_recursive, mount_remount};
-use rustix::process::{Gid, Uid, chdir, chroot, umask};
+use rustix::process::{Gid, Resource, Rlimit, Uid, chdir, chroot, setrlimit, umask};
 use rustix::system::{finit_module, sethostname};
 use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
 use rustix::time::{ClockId, clock_settime};
@@ -24,6 +24,8 @@ use crate::protocol::{Fresh, Orders};
 /// Where the sandbox's files are mounted.
 pub const VIEW: &str = "/view";
 const PORT: u8 = 1;
+/// The agent holds one for each connection, and the kernel starts it with room for only 1024.
+const DESCRIPTORS: u64 = 8192;
 const CGROUP: &str = "/cgroup/sandbox";
 const DEVICES: [(&str, u32, u32); 6] = [
     ("null", 1, 3),
@@ -45,6 +47,8 @@ const LINKS: [(&str, &str); 5] = [
 /// devices are in `/devices`.
 pub fn boot() -> io::Result<Wire> {
     umask(Mode::empty());
+    let descriptors = Rlimit { current: Some(DESCRIPTORS), maximum: Some(DESCRIPTORS) };
+    setrlimit(Resource::Nofile, descriptors).step("raise the limit on descriptors")?;
     for (kind, at) in
         [("devtmpfs", "/devices"), ("proc", "/proc"), ("sysfs", "/sys"), ("cgroup2", "/cgroup")]
     {
