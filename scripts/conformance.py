@@ -12,7 +12,7 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +32,7 @@ NOT_OF_A_TIER = """
 QUICK = """
     the_filter_refuses hidden_files_keep input_that_the_command_does_not_read memory_is_384
     an_ssh_agent_answers a_timeout_kills_all what_a_command_sent what_a_command_leaves_running
+    a_folder_from_before_the_start
 """
 # The tests in tests/tiers mostly use the other two.
 QUICK_TIERS = ["gvisor-2024", "microvm-warm"]
@@ -139,7 +140,9 @@ def main() -> int:
     due = [case for case in cases if f"{case.tier} {case.test}" not in earlier]
     wrong = 0
     with ThreadPoolExecutor(arguments.jobs) as pool, done.open("a") as record:
-        for case, (passed, output, seconds) in zip(due, pool.map(run, due), strict=True):
+        running = {pool.submit(run, case): case for case in due}
+        for ended in as_completed(running):
+            case, (passed, output, seconds) = running[ended], ended.result()
             differs = (ALIKE.get(case.tier, case.tier), case.test) in differing
             verdict = {
                 (True, False): "ok",

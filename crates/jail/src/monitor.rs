@@ -3,6 +3,8 @@
 //! With a [`Monitor`] in its layout, init moves to a root that holds the monitor's own files, with
 //! the sandbox's beneath [`VIEW`]. It starts [`BRIDGE`], and hands that every job.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 pub use crate::init::serve_in_guest;
@@ -17,6 +19,8 @@ pub const VIEW: &str = "/guest";
 /// The program that starts the monitor. Its standard input is a [`Channel`](crate::Channel) to init, on which it
 /// gets the brief and then [`Request`]s, and sends [`Notice`](crate::Notice)s.
 pub const BRIDGE: &str = "/bulkhead-bridge";
+/// How long a guest may take a name or a file's attributes for unchanged.
+pub const CACHE_TIME: Duration = Duration::from_millis(25);
 pub(crate) const OLD_ROOT: &str = "/old";
 
 /// A program that gives the sandbox a kernel of its own.

@@ -58,7 +58,7 @@ impl Calls {
     }
 
     /// Takes one call. Returns whether it was an attempt to trace.
-    pub fn answer(&mut self) -> bool {
+    pub fn answer(&mut self, for_guest: bool) -> bool {
         // Taking and answering fail only if the caller has been killed meanwhile.
         let Ok(call) = self.listener.next() else { return false };
         let verdict = match call.number {
@@ -66,7 +66,7 @@ impl Calls {
             number if numbers::RENAMES.contains(&number) => {
                 let is_mover =
                     self.movers.iter().any(|(pid, _)| pid.as_raw_pid() as u32 == call.thread);
-                if !is_mover && let Some(mover) = renames::prepare(&call) {
+                if !is_mover && let Some(mover) = renames::prepare(&call, for_guest) {
                     self.movers.push((mover, call.id));
                     return false;
                 }

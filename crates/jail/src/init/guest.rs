@@ -42,6 +42,9 @@ pub(super) struct Guest {
     /// The sandbox's root as a native command would have it.
     pub root: OwnedFd,
     pub booting: Option<Booting>,
+    /// A machine's memory, which is only held. Its last holder spends tens of milliseconds on freeing
+    /// it, and the supervisor waits for the monitor's exit but not for init's.
+    pub memory: Option<OwnedFd>,
 }
 
 /// Moves from the sandbox's root to the monitor's, and returns the former.
@@ -87,7 +90,7 @@ impl Guest {
         drop(theirs);
         set_socket_timeout(&bridge, Timeout::Send, Some(PATIENCE))?;
         bridge.send(&monitor.brief, &[])?;
-        Ok(Self { bridge, root, booting: Some(booting) })
+        Ok(Self { bridge, root, booting: Some(booting), memory: None })
     }
 }
 

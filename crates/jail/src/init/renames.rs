@@ -18,6 +18,7 @@ use super::root::open_path;
 use super::storage::mount_of;
 use crate::caller::{Caller, HERE};
 use crate::channel::{Channel, borrow_all};
+use crate::monitor::CACHE_TIME;
 
 const OVERLAY: u32 = 0x794c_7630;
 const MAX_DEPTH: usize = 256;
@@ -27,7 +28,10 @@ type Place = (OwnedFd, CString);
 
 /// Starts a process that prepares for `call`, if that is needed. The call should go on once that
 /// has ended. Whatever goes wrong here, the call gets the kernel's own answer.
-pub(super) fn prepare(call: &Call) -> Option<Pid> {
+///
+/// A guest takes a name for the folder that it last was, so for one the process lingers until what
+/// it has cached is out of date.
+pub(super) fn prepare(call: &Call, for_guest: bool) -> Option<Pid> {
     let [from_folder, from, to_folder, to, flags] = match (call.number, call.arguments) {
         (numbers::RENAMEAT2, [a, b, c, d, flags, _]) => [a, b, c, d, flags],
         (numbers::RENAMEAT, [a, b, c, d, ..]) => [a, b, c, d, 0],
@@ -52,7 +56,7 @@ pub(super) fn prepare(call: &Call) -> Option<Pid> {
     let (folders, names): (Vec<_>, Vec<_>) = moving.filter(is_stuck).unzip();
     names.first()?;
     let (channel, theirs) = Channel::pair().ok()?;
-    channel.send(&names, &borrow_all(&folders)).ok()?;
+    channel.send(&(names, for_guest), &borrow_all(&folders)).ok()?;
     Fork::default().run(theirs, mover).ok().map(|child| child.pid)
 }
 
@@ -77,8 +81,14 @@ fn is_stuck((parent, name): &Place) -> bool {
 }
 
 fn mover(channel: OwnedFd) -> u8 {
-    let Ok((names, folders)) = Channel::from(channel).receive::<Vec<CString>>() else { return 1 };
-    u8::from(folders.iter().zip(&names).try_for_each(|(at, name)| lift(at, name, 0)).is_err())
+    let received = Channel::from(channel).receive::<(Vec<CString>, bool)>();
+    let Ok(((names, for_guest), folders)) = received else { return 1 };
+    let lifted = folders.iter().zip(&names).try_for_each(|(at, name)| lift(at, name, 0));
+    if for_guest {
+        // The guest rounds that time up to the ticks of its clock.
+        std::thread::sleep(2 * CACHE_TIME);
+    }
+    u8::from(lifted.is_err())
 }
 
 /// Replaces a folder by a new one with the same entries. After a failure it is as it was.

@@ -254,32 +254,33 @@ impl<'a> Server<'a> {
 
     fn hear_bridge(&mut self) -> Result<()> {
         let Some(guest) = &mut self.guest else { return Ok(()) };
-        match guest.bridge.receive().map(|(notice, _)| notice) {
-            Ok(Notice::Ready(_)) => {
+        let lost = || Error::Init("the bridge to the guest was killed".into());
+        let (notice, mut attached) = guest.bridge.receive().map_err(|_| lost())?;
+        match notice {
+            Notice::Ready(_) => {
                 let Some(Booting { roles, fds, timeout }) = guest.booting.take() else {
                     return Ok(());
                 };
+                guest.memory = attached.pop();
                 self.deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
                 self.supervisor
                     .send(&Notice::Ready(roles), &borrow_all(&fds))
                     .step("hand over the gateway's sockets")
             }
-            Ok(Notice::Ended(id, ending)) => {
+            Notice::Ended(id, ending) => {
                 let index = self.jobs.iter().position(|job| job.id == id);
                 index.map_or(Ok(()), |index| self.end(index, ending))
             }
-            Ok(Notice::Failed(why)) => Err(Error::Init(why)),
-            Ok(
-                notice @ (Notice::Started(_)
-                | Notice::Pid(..)
-                | Notice::Stopped(..)
-                | Notice::Used(..)
-                | Notice::Counted(..)
-                | Notice::Vacant(_)
-                | Notice::TracingRefused
-                | Notice::MemorySaved(_)),
-            ) => self.tell(&notice),
-            _ => Err(Error::Init("the bridge to the guest was killed".into())),
+            Notice::Failed(why) => Err(Error::Init(why)),
+            notice @ (Notice::Started(_)
+            | Notice::Pid(..)
+            | Notice::Stopped(..)
+            | Notice::Used(..)
+            | Notice::Counted(..)
+            | Notice::Vacant(_)
+            | Notice::TracingRefused
+            | Notice::MemorySaved(_)) => self.tell(&notice),
+            _ => Err(lost()),
         }
     }
 
@@ -298,7 +299,8 @@ impl<'a> Server<'a> {
     }
 
     fn answer_call(&mut self) -> Result<()> {
-        let was_tracer = self.calls.as_mut().is_some_and(Calls::answer);
+        let was_tracer =
+            self.calls.as_mut().is_some_and(|calls| calls.answer(self.guest.is_some()));
         if !was_tracer || std::mem::replace(&mut self.told_of_tracer, true) {
             return Ok(());
         }

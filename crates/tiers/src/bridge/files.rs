@@ -6,9 +6,9 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use bulkhead_jail::monitor::VIEW;
+use bulkhead_jail::monitor::{CACHE_TIME, VIEW};
 use rustix::event::PollFlags;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, getrlimit};
@@ -29,8 +29,6 @@ use crate::protocol::{Fresh, ToGuest, ToHost};
 use crate::waits::Waits;
 use crate::wire::{MAX_PAYLOAD, broken};
 
-/// How long the guest may take a name or a file's attributes for unchanged.
-pub const CACHE_TIME: Duration = Duration::from_millis(25);
 /// Descriptors that the guest's files cannot take from the bridge's other work.
 const SPARE_DESCRIPTORS: u64 = 256;
 

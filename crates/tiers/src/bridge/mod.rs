@@ -12,11 +12,12 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use bulkhead_jail::monitor::Request;
+use bulkhead_jail::monitor::{CACHE_TIME, Request};
 use bulkhead_jail::{Channel, Notice};
 use rustix::event::PollFlags;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -75,6 +76,8 @@ struct Bridge<'a> {
     network: Option<Network>,
     files: Option<Files>,
     machine: Option<Running>,
+    /// For init to hold, once the guest has booted.
+    memory: Option<File>,
     /// Until the guest has booted.
     deadline: Option<Instant>,
     told_of_tracer: bool,
@@ -100,12 +103,12 @@ impl<'a> Bridge<'a> {
         setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
 
         let mut snapshot = monitor.resumes().then(Snapshot::open).transpose()?;
-        let Started { wire, files, machine } = monitor.start(output, snapshot.as_mut())?;
+        let Started { wire, files, machine, memory } = monitor.start(output, snapshot.as_mut())?;
         let served = snapshot.and_then(Snapshot::into_files);
         let files = files.map(|wire| Files::new(wire, served.as_deref()));
         let mut bridge = Self::new(init, wire);
-        (bridge.machine, bridge.files) =
-            (machine, files.transpose().step("start the file server")?);
+        (bridge.machine, bridge.memory) = (machine, memory);
+        bridge.files = files.transpose().step("start the file server")?;
         let Some(orders) = orders else {
             bridge.wire.send(ToGuest::WarmUp);
             return Ok(bridge);
@@ -123,9 +126,20 @@ impl<'a> Bridge<'a> {
     }
 
     fn new(init: &'a Channel, wire: Wire) -> Self {
-        let (streams, jobs, network, files, machine, told_of_tracer) = Default::default();
+        let (streams, jobs, network, files, machine, memory, told_of_tracer) = Default::default();
         let deadline = Some(Instant::now() + BOOT_TIME);
-        Self { init, wire, streams, jobs, network, files, machine, deadline, told_of_tracer }
+        Self {
+            init,
+            wire,
+            streams,
+            jobs,
+            network,
+            files,
+            machine,
+            memory,
+            deadline,
+            told_of_tracer,
+        }
     }
 
     fn run(&mut self, log: &mut Log) -> io::Result<()> {
@@ -182,7 +196,7 @@ impl<'a> Bridge<'a> {
         match request {
             Request::Start(job) => {
                 if self.network.is_some() {
-                    std::thread::sleep(files::CACHE_TIME.saturating_sub(self.jobs.idle_for()));
+                    std::thread::sleep(CACHE_TIME.saturating_sub(self.jobs.idle_for()));
                 }
                 self.jobs.start(job, fds, &mut self.streams, &mut self.wire)
             }
@@ -211,7 +225,8 @@ impl<'a> Bridge<'a> {
         let Self { init, wire, streams, jobs, network, .. } = self;
         match (message, network) {
             (ToHost::Booted, ..) if self.deadline.take().is_some() => {
-                init.send(&Notice::Ready(Vec::new()), &[])
+                let memory = self.memory.take();
+                init.send(&Notice::Ready(Vec::new()), memory.as_ref().map(AsFd::as_fd).as_slice())
             }
             (ToHost::Failed(why), ..) => Err(guest_says(&why)),
             (ToHost::Started(id), ..) => jobs.started(id, init),

@@ -42,7 +42,7 @@ pub fn start(mut command: Command, machine: &Machine) -> io::Result<Started> {
     command.args(["--no-api", "--config-file", CONFIGURATION]);
     let mut child = command.spawn().step("start Firecracker")?;
     let (wire, files) = (accept(&listener, &mut child)?, accept(&listener, &mut child)?);
-    Ok(Started { wire, files: Some(files), machine: None })
+    Ok(Started { wire, files: Some(files), machine: None, memory: None })
 }
 
 fn accept(listener: &UnixListener, child: &mut Child) -> io::Result<Wire> {

@@ -46,6 +46,8 @@ pub struct Started {
     pub files: Option<Wire>,
     /// For a machine that can be saved.
     pub machine: Option<Running>,
+    /// For a machine whose memory is a file of ours.
+    pub memory: Option<File>,
 }
 
 /// A virtual machine.
@@ -92,7 +94,7 @@ impl Monitor {
         match self {
             Self::Gvisor { program, kvm } => {
                 let wire = gvisor::start(command, program, *kvm)?;
-                Ok(Started { wire, files: None, machine: None })
+                Ok(Started { wire, files: None, machine: None, memory: None })
             }
             Self::Qemu(machine) => qemu::start(command(&machine.program)?, machine, snapshot),
             Self::Firecracker(machine) => firecracker::start(command(&machine.program)?, machine),

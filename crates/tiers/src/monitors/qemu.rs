@@ -100,8 +100,9 @@ pub fn start(
         running.load(devices_number).step("resume the snapshot of memory")?;
     }
     let files = files.map(|it| Wire::over(it.into())).transpose()?;
+    let memory = Some(running.memory.try_clone()?);
     let machine = (!machine.virtiofs).then_some(running);
-    Ok(Started { wire: Wire::over(wire.into())?, files, machine })
+    Ok(Started { wire: Wire::over(wire.into())?, files, machine, memory })
 }
 
 /// An emulated guest reads the host's cycle counter, and cannot measure its rate on a busy host.
