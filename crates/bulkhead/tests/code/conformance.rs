@@ -10,7 +10,8 @@ use crate::servers::{Mock, VALUE};
 use crate::support::{Host, Ran, tier};
 
 fn each_tier(test: impl Fn(&Host, &dyn Fn(&str, &str) -> Ran)) {
-    let other = format!("--tier {} --timeout 5m {}", tier::name(), tier::flags(&tier::CHOSEN));
+    let flags = tier::flags(&tier::CHOSEN);
+    let other = format!("--tier {} --timeout 5m --cpus none {flags}", tier::name());
     for tier in ["--tier wasm", &other] {
         eprintln!("{tier}");
         each_host(|host| {

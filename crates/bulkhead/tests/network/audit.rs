@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::servers::{Mock, SHELL, VALUE, ask, policy, with_key};
-use crate::support::{Host, Ran, Running, each_caller};
+use crate::support::{Host, Ran, Running, each_caller, tier};
 
 fn events(host: &Host, words: &str) -> Vec<Value> {
     let shown = Ran::of(&mut host.bulkhead(&format!("audit show --json {words}")));
@@ -175,7 +175,7 @@ for n in range(3000):
 fn a_request_that_cannot_be_recorded_does_not_go_out() {
     let (mock, host) = (Mock::new(), Host::new());
     let flags = mock.and("--name job --allow a.test");
-    let script = "for n in $(seq 100); do curl -4s http://a.test/ >/dev/null; done; true";
+    let script = "curl -4s -H Connection:close 'http://a.test/[1-100]' >/dev/null; true";
     host.outside("bulkhead audit limits --each 64K").ok();
     let ran = host.run(&flags, script);
     assert!(
@@ -210,7 +210,8 @@ fn a_full_disk_stops_traffic_and_leaves_a_sound_log() {
 #[test]
 fn without_a_place_for_the_log_only_a_run_with_no_network_starts() {
     let host = Host::new();
-    host.write("../state", "a file");
+    // A microVM needs the folder for its kernel.
+    host.write(if tier::name() == "microvm" { "../state/audit" } else { "../state" }, "a file");
     host.run("--allow a.test", "echo ran").refused("cannot write the audit log");
     let ran = host.run("", "echo ran");
     assert!(ran.ok() == "ran" && ran.stderr.contains("set BULKHEAD_HOME"));

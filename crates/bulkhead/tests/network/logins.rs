@@ -212,7 +212,7 @@ fn the_commands_show_no_value_and_a_bad_file_changes_nothing() {
 fn a_login_of_version_1_opens_and_a_later_one_is_refused() {
     let (mock, host) = (Mock::new(), Host::new());
     let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/logins-v1");
-    Ran::of(Command::new("cp").args(["-r", stored]).arg(host.path("../state"))).clean();
+    Ran::of(Command::new("cp").args(["-rT", stored]).arg(host.path("../state"))).clean();
     host.run(&mock.and("--login old@a.test"), "curl -sS https://a.test/app").clean();
     assert_eq!(mock.header("cookie"), "wide=1; id=made-up-cookie-of-version-1");
 

@@ -45,7 +45,9 @@ fn the_cpu_quota_holds_and_is_named_when_it_slows_the_command() {
     ran.fails("the limit of 0.15 CPU slowed the command");
     let report: serde_json::Value = serde_json::from_str(&host.read("../report.json")).unwrap();
     let usage = |name: &str| report["usage"][name].as_u64().unwrap();
-    assert!(usage("cpu_ms") < usage("wall_ms") / 4, "{report}");
+    // A guest's boot is in the usage, and outside the quota.
+    let start = host.report("", "true").1["usage"]["cpu_ms"].as_u64().unwrap();
+    assert!(usage("cpu_ms") < start + usage("wall_ms") / 4, "{report}");
 
     let (ran, report) = host.report("--timeout 1500ms", "while :; do :; done");
     assert!(!ran.stderr.contains("CPU") && report["usage"]["throttled_ms"] == 0);
