@@ -34,7 +34,8 @@ fn variables_outlast_calls_errors_interrupts_and_limits() {
         "let x = await 6",
         "null.x",
         "console.log('on'); for (;;);",
-        "console.log('on'); await new Promise(done => setTimeout(done, 99000))",
+        // Node.js dies of an interrupt that comes just as the code first yields.
+        "setTimeout(console.log, 0, 'on'); await new Promise(done => setTimeout(done, 99000))",
         "for (;;) console.log(x)",
         "x * 7",
     ];

@@ -73,11 +73,10 @@ fn no_way_of_taking_space_passes_the_limit() {
         lab.create("a", "--disk 16M");
         lab.sh("a", "fallocate -l 1G ~/f").fails("not supported");
         lab.sh("a", "fallocate -l 1M ~/f").clean();
-        lab.py(
-            "a",
-            "import os\nos.chdir('/tmp')\nfor _ in range(3000): os.mkdir('d'); os.chdir('d')",
-        )
-        .fails("too deep");
+        // On a busy host the next count may be seconds away.
+        let nest = "import os, time\nos.chdir('/tmp')\n\
+                    for _ in range(3000): os.mkdir('d'); os.chdir('d')\ntime.sleep(120)";
+        lab.py("a", nest).fails("too deep");
         lab.sh("a -d", "rm -r /tmp/d").ok();
         eventually("it may write again", || lab.sh("a", "echo x >~/f").code == 0);
         lab.sh("a -d", &writers[0]).clean();

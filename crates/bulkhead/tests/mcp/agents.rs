@@ -56,9 +56,10 @@ fn what_a_sub_agent_leaves_for_the_host_to_run_is_named_when_its_parent_ends() {
 fn a_sub_agent_gets_a_terminal_and_signals() {
     let host = Host::new();
     let mut screen = Screen::new(&host);
-    let script = "sh -c 'stty size; read line; echo got $line; sleep 999'";
+    // A shell can lose an interrupt that comes while it starts a program.
+    let script = "sh -c 'stty size; exec sed -u s/^/got:/'";
     screen.after(&format!("$RUN {GRANT} -- bulkhead run -- {script}\n"), "24 80");
-    screen.after("keys\n", "got keys");
+    screen.after("keys\n", "got:keys");
     screen.after("\x03", PROMPT);
     assert_eq!(screen.enter("echo $?").trim(), "130");
 
