@@ -67,7 +67,8 @@ fn a_shell_inside_controls_its_own_jobs() {
     let mut screen = Screen::new(&host);
     screen.after("$RUN --env PS1=in: -- bash --norc --noediting\n", "--noediting\r\n");
     screen.expect("in:");
-    screen.after("sh -c 'echo $((6 * 7)); exec sleep 300'\n", "42");
+    // Under gVisor, a stop that comes while a program is being started can be lost.
+    screen.after("python3 -Suc 'import time; print(6 * 7); time.sleep(300)'\n", "42");
     screen.after("\x1a", "Stopped");
     screen.after("kill -9 %1; wait; echo $((7 * 7)) $(hostname)\n", "49 sandbox");
 }
