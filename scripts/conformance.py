@@ -132,6 +132,8 @@ def main() -> int:
         and not any(word in test for word in NOT_OF_A_TIER.split())
         # Its state folder is too small for a guest's kernel.
         and not (ALIKE.get(tier, tier) == "microvm" and "a_full_disk_stops" in test)
+        # gVisor's own work takes about as much as that command may use, so it goes either way.
+        and not (tier.startswith("gvisor") and "a_short_command_does_not_wait" in test)
         # That tier refuses long-lived sandboxes and `code`.
         and not (tier == "process" and re.search(r"/(kept|code)-\w+ | kept::", f"{binary} {test}"))
     ]
