@@ -21,6 +21,8 @@ ROOT = Path(__file__).resolve().parent.parent
 SUITES = {"run": "", "network": "", "kept": "", "code": "conformance::"}
 HERE = ["process", "gvisor", "gvisor-2024", "microvm", "microvm-warm"]
 WITH_KVM = ["microvm-kvm", "firecracker"]
+# The release that --runsc names.
+CURRENT = "gvisor-current"
 # The page's rows for one tier also hold for these.
 ALIKE = {"microvm-warm": "microvm", "microvm-kvm": "microvm", "firecracker": "microvm"}
 # These start no sandbox on the chosen tier, or compare the native one with the host.
@@ -107,14 +109,19 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="only a few tests of each kind")
     parser.add_argument("--only", nargs="+", metavar="WORD", help="tests with one of these words")
     parser.add_argument("--binary", type=Path, help="such as a release build, which is quicker")
+    parser.add_argument("--runsc", type=Path, help=f"a release of gVisor's own, for {CURRENT}")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument(
         "--resume", type=Path, metavar="FILE", help="skip what it lists, and add what goes right"
     )
     parser.add_argument("--one-caller", action="store_true", help="not also as another user")
     arguments = parser.parse_args()
-    if unknown := set(arguments.tiers) - {*HERE, *WITH_KVM}:
+    if unknown := set(arguments.tiers) - {*HERE, *WITH_KVM, CURRENT}:
         parser.error(f"no such tier: {', '.join(sorted(unknown))}")
+    if (CURRENT in arguments.tiers) != bool(arguments.runsc):
+        parser.error(f"{CURRENT} and --runsc go together")
+    if arguments.runsc:
+        os.environ["BULKHEAD_TEST_RUNSC"] = str(arguments.runsc.resolve(strict=True))
     os.environ["PATH"] += f":{ROOT}/target/test-conda/bin"
     if arguments.binary:
         os.environ["BULKHEAD_TEST_BINARY"] = str(arguments.binary.resolve(strict=True))

@@ -90,11 +90,12 @@ impl Wall {
                 "an image is built only on the native tier; leave out --tier".into(),
             ));
         }
-        if writable.iter().any(|path| guest.program().starts_with(path)) {
+        let is_writable = |part: &&PathBuf| writable.iter().any(|path| part.starts_with(path));
+        if let Some(part) = guest.parts().iter().find(is_writable) {
             return Err(Error::Refused(format!(
-                "{} is in a folder that the sandbox can change, so it cannot be its wall; take \
-                 that folder off the PATH",
-                shown(guest.program())
+                "{} is in a folder that the sandbox can change, so it cannot be its wall; install \
+                 the monitor elsewhere, or take that folder off the PATH",
+                shown(part)
             )));
         }
         guest.furnish(plan, shell.runs_as_stranger(), layout).step("prepare the monitor")

@@ -33,6 +33,7 @@ numbers! {
     SCHED_SETATTR = SYS_sched_setattr,
     SCHED_SETPARAM = SYS_sched_setparam,
     SCHED_SETSCHEDULER = SYS_sched_setscheduler,
+    SECCOMP = SYS_seccomp,
     SENDMMSG = SYS_sendmmsg,
     SENDMSG = SYS_sendmsg,
     SENDTO = SYS_sendto,

@@ -149,6 +149,18 @@ impl Guest {
         self.monitor.program()
     }
 
+    /// That file, and the folders beside it that hold the rest of its code. Since July 2026
+    /// gVisor's kernel is a program of its own in one.
+    pub fn parts(&self) -> Vec<PathBuf> {
+        let program = self.program();
+        let beside: &[_] = match self.monitor {
+            Monitor::Qemu(_) => &["../lib", "../share/qemu"],
+            _ => &["gvisor-bin"],
+        };
+        let real = |part: &&str| fs::canonicalize(program.with_file_name(part)).ok();
+        [program.into()].into_iter().chain(beside.iter().filter_map(real)).collect()
+    }
+
     /// Where a warm snapshot for this very machine, kernel and build of Bulkhead belongs.
     pub fn warm_path(&self) -> Option<&Path> {
         self.warm.as_deref()
@@ -232,25 +244,13 @@ impl Guest {
         let mut grants = vec![(self.bulkhead.clone(), PathBuf::from(BRIDGE))];
         grants.extend(self.kernel.clone().map(|folder| (folder, KERNEL.into())));
         grants.extend(self.snapshot.clone().map(|file| (file, Snapshot::PATH.into())));
-        grants.extend(self.installation().into_iter().map(|path| (path.clone(), path)));
+        if !SYSTEM.iter().any(|folder| self.program().starts_with(folder)) {
+            grants.extend(self.parts().into_iter().map(|path| (path.clone(), path)));
+        }
         for (source, at) in grants {
             layout.cover(inside(&at), Cover::Grant(Grant::new(source, Access::ReadOnly)));
         }
         Ok(())
-    }
-
-    /// What a monitor outside the system's folders needs of those around it.
-    fn installation(&self) -> Vec<PathBuf> {
-        let program = self.program();
-        if SYSTEM.iter().any(|folder| program.starts_with(folder)) {
-            return Vec::new();
-        }
-        let beside: &[_] = match self.monitor {
-            Monitor::Qemu(_) => &["../lib", "../share/qemu"],
-            _ => &["gvisor-bin"],
-        };
-        let real = |part: &&str| fs::canonicalize(program.with_file_name(part)).ok();
-        [program.into()].into_iter().chain(beside.iter().filter_map(real)).collect()
     }
 
     fn orders(&self, plan: &Plan, root_caller: bool, layout: &Layout) -> Orders {

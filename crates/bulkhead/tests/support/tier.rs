@@ -16,7 +16,7 @@ pub static CHOSEN: LazyLock<String> =
 pub fn flags(variant: &str) -> String {
     match variant {
         "native" => String::new(),
-        "gvisor-2024" => "--tier gvisor".into(),
+        "gvisor-2024" | "gvisor-current" => "--tier gvisor".into(),
         "microvm" | "microvm-warm" => "--tier microvm --accel tcg".into(),
         "microvm-kvm" => "--tier microvm --accel kvm".into(),
         "firecracker" => "--tier microvm --monitor firecracker".into(),
@@ -38,11 +38,16 @@ pub fn needs_own_pid_1() {
 impl Host {
     /// Gives this caller what `variant` needs, and returns its flags.
     pub fn prepare(&self, variant: &str) -> String {
-        if variant == "gvisor-2024" {
-            let newer = installed("test-backports/usr/bin/runsc");
+        if let Some(newer) = runsc(variant) {
             let folder = self.monitor.get_or_init(|| tempfile::tempdir_in("/var/tmp").unwrap());
             fs::set_permissions(folder, fs::Permissions::from_mode(0o755)).unwrap();
             copy(&newer, &folder.path().join("runsc"));
+            let sidecars = folder.path().join("gvisor-bin");
+            for file in fs::read_dir(newer.with_file_name("gvisor-bin")).into_iter().flatten() {
+                let file = file.unwrap();
+                fs::create_dir_all(&sidecars).unwrap();
+                copy(&file.path(), &sidecars.join(file.file_name()));
+            }
         }
         if flags(variant).contains("microvm") {
             let shared = machine(self, variant == "microvm-warm");
@@ -55,6 +60,18 @@ impl Host {
             }
         }
         flags(variant)
+    }
+}
+
+/// The `runsc` of a variant that does not use the system's.
+fn runsc(variant: &str) -> Option<PathBuf> {
+    match variant {
+        "gvisor-2024" => Some(installed("test-backports/usr/bin/runsc")),
+        "gvisor-current" => {
+            let named = std::env::var("BULKHEAD_TEST_RUNSC").expect("set BULKHEAD_TEST_RUNSC");
+            Some(fs::canonicalize(named).unwrap())
+        }
+        _ => None,
     }
 }
 

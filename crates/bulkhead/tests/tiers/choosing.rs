@@ -36,10 +36,14 @@ fn what_a_tier_lacks_is_refused_by_name() {
 fn a_monitor_that_the_sandbox_could_have_planted_is_refused() {
     let host = Host::new();
     host.write("bin/runsc", "#!/bin/sh\necho it is broken >&2; exit 1");
-    let run =
-        |flags| host.outside(&format!("PATH=$PWD/bin:$PATH $RUN --tier gvisor {flags} -- true"));
-    run("").refused("in a folder that the sandbox can change");
-    run("--workspace-mode ro").refused("its last words: it is broken");
+    // Here only the folder of gVisor's kernel is in the workspace.
+    host.outside("mkdir ../own; cp -p bin/runsc ../own; ln -s $PWD/bin ../own/gvisor-bin").clean();
+    for folder in ["bin", "../own"] {
+        let start = format!("PATH=$PWD/{folder}:$PATH $RUN --tier gvisor");
+        let run = |flags| host.outside(&format!("{start} {flags} -- true"));
+        run("").refused("in a folder that the sandbox can change");
+        run("--workspace-mode ro").refused("its last words: it is broken");
+    }
 }
 
 #[test]

@@ -92,6 +92,31 @@ fn a_password_prompt_can_turn_the_echo_off_under_gvisor() {
     }
 }
 
+/// As `runsc` does since June 2025: it probes with no program, and then installs one.
+const LISTENING_MONITOR: &str = r#"#!/usr/bin/python3 -IS
+import ctypes, errno, os, struct, sys
+libc, allow = ctypes.CDLL(None, use_errno=True), ctypes.c_uint64(0x7fff0000_00000006)
+def listen(program):
+    call = {"x86_64": 317, "aarch64": 277}[os.uname().machine]
+    return "ok" if libc.syscall(call, 1, 8, program) >= 0 else errno.errorcode[ctypes.get_errno()]
+sys.exit(listen(None) + " " + listen(struct.pack("HP", 1, ctypes.addressof(allow))))
+"#;
+
+#[test]
+fn a_monitor_gets_a_seccomp_listener_or_is_told_that_there_are_none() {
+    each_caller(|host| {
+        host.write("../own/runsc", LISTENING_MONITOR);
+        for (flags, words) in [
+            ("", "EFAULT ok"),
+            ("--workspace-mode review", "EINVAL EINVAL"),
+            ("--volume cache:.cache --disk 64M", "EINVAL EINVAL"),
+        ] {
+            let run = format!("PATH=$PWD/../own:$PATH $RUN --tier gvisor {flags} -- true");
+            host.outside(&run).refused(&format!("its last words: {words}"));
+        }
+    });
+}
+
 #[test]
 fn the_monitor_is_in_the_jail() {
     each_guest(|host, tier| {

@@ -12,6 +12,7 @@ use rustix::process::Pid;
 
 use super::renames;
 use crate::layout::{Layout, Storage};
+use crate::seccomp::no_listeners;
 use crate::seccomp::prefix::{Outcome, Prefix, Test};
 
 /// `fallocate` claims space faster than any watcher could look, so it gets this much in each
@@ -24,13 +25,12 @@ const RESERVING_IOCTLS: [u32; 3] = [0x4030_5828, 0x4030_582a, 0x4030_5839];
 /// Installs `filter`, after the rules that the layout's storage needs. The filter allows every
 /// call that those name.
 pub(super) fn install(filter: &[Instruction], layout: &Layout) -> Result<Option<Listener>> {
-    let layered = layout.storage.as_ref().is_some_and(Storage::has_overlay);
-    if !layered && !layout.metered {
+    if !needs_answers(layout) {
         return seccomp::install(filter);
     }
     let program = |heard: bool| {
         let (mut prefix, unsupported) = (Prefix::default(), Outcome::Fail(Errno::OPNOTSUPP));
-        if layered && heard {
+        if is_layered(layout) && heard {
             numbers::RENAMES.iter().for_each(|call| prefix.add(*call, &[], Outcome::Notify));
         }
         if layout.metered {
@@ -42,6 +42,24 @@ pub(super) fn install(filter: &[Instruction], layout: &Layout) -> Result<Option<
         prefix.before(filter)
     };
     seccomp::install_serving(&program(true), &program(false))
+}
+
+/// A process can be under only one listener, and `runsc` wants one of its own since June 2025. So
+/// ours goes, unless the storage needs it. Where ours or an outer one stays, `runsc` gets the
+/// answer of a kernel that has none, and does without. It would panic at the true answer.
+pub(super) fn make_way(ours: Option<Listener>, layout: &Layout) -> Result<Option<Listener>> {
+    if ours.is_some() && !needs_answers(layout) {
+        return Ok(None);
+    }
+    seccomp::install_unheard(&no_listeners()).map(|()| ours)
+}
+
+fn is_layered(layout: &Layout) -> bool {
+    layout.storage.as_ref().is_some_and(Storage::has_overlay)
+}
+
+fn needs_answers(layout: &Layout) -> bool {
+    is_layered(layout) || layout.metered
 }
 
 pub(super) struct Calls {

@@ -8,6 +8,7 @@ pub mod table;
 mod tests;
 
 use bulkhead_sys::seccomp::{Instruction, numbers};
+use rustix::io::Errno;
 
 pub(crate) const LOAD: u16 = 0x20;
 pub(crate) const IF_EQUAL: u16 = 0x15;
@@ -29,6 +30,21 @@ pub(crate) fn nesting(filter: &[Instruction]) -> Vec<Instruction> {
     let allowed = include!(concat!(env!("OUT_DIR"), "/nesting.rs")).map(allow);
     let (architecture, rest) = filter.split_at(3);
     [architecture, &rest[..1], allowed.as_flattened(), rest].concat()
+}
+
+/// Fails each request for a listener with `EINVAL`. It belongs on top of a filter that tests the
+/// architecture.
+pub(crate) fn no_listeners() -> [Instruction; 6] {
+    const IF_ANY_BIT: u16 = 0x45;
+    const NEW_LISTENER: u32 = 8;
+    [
+        Instruction(LOAD, 0, 0, 0),
+        Instruction(IF_EQUAL, 0, 3, numbers::SECCOMP),
+        Instruction(LOAD, 0, 0, 24),
+        Instruction(IF_ANY_BIT, 0, 1, NEW_LISTENER),
+        Instruction(RETURN, 0, 0, ERRNO | Errno::INVAL.raw_os_error() as u32),
+        Instruction(RETURN, 0, 0, ALLOW),
+    ]
 }
 
 /// `filter` for gVisor's kernel. That cannot hand a call to init, so such a call simply fails. Nor

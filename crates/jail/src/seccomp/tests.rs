@@ -123,3 +123,17 @@ fn the_built_in_filters_are_the_compiled_ones() {
         assert_eq!(built, compile(arch, switches));
     }
 }
+
+/// A monitor may get a listener of its own, which could let through any call that ours would hold.
+#[test]
+fn a_monitors_filter_leaves_no_call_to_a_listener() {
+    let arch = if cfg!(target_arch = "x86_64") { Arch::X86_64 } else { Arch::Aarch64 };
+    let hands_over = |filter: &[bulkhead_sys::seccomp::Instruction]| {
+        let program: Vec<_> = filter.iter().map(|i| (i.0, i.1, i.2, i.3)).collect();
+        (0..1024).any(|call| interpret(&program, arch.audit_number(), call, &[]) == super::NOTIFY)
+    };
+    for root_caller in [false, true] {
+        let filter = super::filter(false, root_caller);
+        assert!(hands_over(filter) && !hands_over(&super::nesting(filter)));
+    }
+}

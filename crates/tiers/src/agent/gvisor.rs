@@ -55,6 +55,8 @@ pub fn enter(orders: &Orders) -> io::Result<()> {
     setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most }).step("limit processes")?;
 
     guest::unshare_user().step("create a user namespace")?;
+    // Only later releases have this file, and like Linux they refuse the group's map without it.
+    _ = fs::write("/proc/self/setgroups", "deny");
     fs::write("/proc/self/uid_map", format!("{UID} 0 1\n")).step("map the user")?;
     fs::write("/proc/self/gid_map", format!("{GID} 0 1\n")).step("map the group")
 }
