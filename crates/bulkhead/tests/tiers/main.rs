@@ -109,7 +109,7 @@ fn a_monitor_gets_a_seccomp_listener_or_is_told_that_there_are_none() {
         for (flags, words) in [
             ("", "EFAULT ok"),
             ("--workspace-mode review", "EINVAL EINVAL"),
-            ("--volume cache:.cache --disk 64M", "EINVAL EINVAL"),
+            ("--volume cache:/cache --disk 64M", "EINVAL EINVAL"),
         ] {
             let run = format!("PATH=$PWD/../own:$PATH $RUN --tier gvisor {flags} -- true");
             host.outside(&run).refused(&format!("its last words: {words}"));
