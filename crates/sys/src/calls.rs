@@ -24,6 +24,7 @@ numbers! {
     IOPRIO_SET = SYS_ioprio_set,
     KILL = SYS_kill,
     LISTEN = SYS_listen,
+    OPENAT2 = SYS_openat2,
     PIDFD_SEND_SIGNAL = SYS_pidfd_send_signal,
     PRLIMIT64 = SYS_prlimit64,
     RENAMEAT2 = SYS_renameat2,

@@ -30,6 +30,16 @@ memory.unlink()"
 }
 
 #[test]
+fn tar_restores_hard_links_and_the_times_of_links() {
+    each_caller(|host| {
+        let pack = "mkdir d; echo x >d/a; ln d/a d/b; ln -s a d/link; touch -hd @86400 d/*";
+        host.outside(&format!("{pack}; tar -cf d.tar d; rm -r d")).clean();
+        let ran = host.run("", "tar -xf d.tar; stat -c '%h %Y' d/a d/b d/link | xargs");
+        assert_eq!(ran.clean(), "2 86400 2 86400 1 86400");
+    });
+}
+
+#[test]
 fn asyncio_and_unix_sockets_work_with_the_network_off() {
     each_caller(|host| {
         let program = "import asyncio, time

@@ -107,13 +107,38 @@ fn a_monitor_gets_a_seccomp_listener_or_is_told_that_there_are_none() {
     each_caller(|host| {
         host.write("../own/runsc", LISTENING_MONITOR);
         for (flags, words) in [
-            ("", "EFAULT ok"),
+            ("", if host.uid() == 0 { "EINVAL EINVAL" } else { "EFAULT ok" }),
             ("--workspace-mode review", "EINVAL EINVAL"),
             ("--volume cache:/cache --disk 64M", "EINVAL EINVAL"),
         ] {
             let run = format!("PATH=$PWD/../own:$PATH $RUN --tier gvisor {flags} -- true");
             host.outside(&run).refused(&format!("its last words: {words}"));
         }
+    });
+}
+
+/// The first request is that of gVisor's file proxy since August 2026.
+const OPENING_MONITOR: &str = r#"#!/usr/bin/python3 -IS
+import ctypes, errno, os, struct, sys
+libc, as_path = ctypes.CDLL(None, use_errno=True), os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC
+def openat2(path, flags=as_path, mode=0):
+    fd = libc.syscall(437, -100, path.encode(), struct.pack("QQQ", flags, mode, 4), ctypes.c_size_t(24))
+    if fd < 0:
+        return errno.errorcode[ctypes.get_errno()]
+    return "ok" if os.path.samestat(os.fstat(fd), os.stat(path)) else "another"
+os.makedirs("/run/cell/a/b")
+os.symlink("a", "/run/cell/link")
+os.chroot("/run/cell")
+sys.exit(" ".join([openat2("/a/b"), openat2("/link/b"), openat2("/.."), openat2("/tool", os.O_CREAT, 0o4755)]))
+"#;
+
+#[test]
+fn roots_monitor_can_open_a_folder_with_openat2_and_still_makes_no_set_id_file() {
+    each_caller(|host| {
+        host.write("../own/runsc", OPENING_MONITOR);
+        let words = if host.uid() == 0 { "ok ENOTDIR ENOSYS ENOSYS" } else { "ok ELOOP ok ok" };
+        let ran = host.outside("PATH=$PWD/../own:$PATH $RUN --tier gvisor -- true");
+        ran.refused(&format!("its last words: {words}"));
     });
 }
 

@@ -1,17 +1,18 @@
 //! The system calls that the filter hands to init.
 //!
-//! An answer never does a call's work with init's rights. It fails the call, or lets it go on to
-//! the kernel, which then judges it as it would have anyway.
+//! An answer fails the call, or lets it go on to the kernel, which then judges it as it would have
+//! anyway. Only [`folders`] does a call's work, and with no right that the caller lacks.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use bulkhead_sys::seccomp::{self, Call, Instruction, Listener, numbers};
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
-use super::renames;
+use super::{folders, renames};
 use crate::layout::{Layout, Storage};
+use crate::message::Setup;
 use crate::seccomp::no_listeners;
 use crate::seccomp::prefix::{Outcome, Prefix, Test};
 
@@ -22,16 +23,20 @@ const PUNCH_HOLE: u64 = 2;
 /// The ioctls that do what `fallocate` does.
 const RESERVING_IOCTLS: [u32; 3] = [0x4030_5828, 0x4030_582a, 0x4030_5839];
 
-/// Installs `filter`, after the rules that the layout's storage needs. The filter allows every
-/// call that those name.
-pub(super) fn install(filter: &[Instruction], layout: &Layout) -> Result<Option<Listener>> {
-    if !needs_answers(layout) {
+/// Installs `filter`, after the rules that the storage and the monitor need. Of the calls that
+/// those name, only such as the filter allows ever go on.
+pub(super) fn install(filter: &[Instruction], setup: &Setup) -> Result<Option<Listener>> {
+    if !needs_answers(setup) {
         return seccomp::install(filter);
     }
+    let layout = &setup.layout;
     let program = |heard: bool| {
         let (mut prefix, unsupported) = (Prefix::default(), Outcome::Fail(Errno::OPNOTSUPP));
         if is_layered(layout) && heard {
             numbers::RENAMES.iter().for_each(|call| prefix.add(*call, &[], Outcome::Notify));
+        }
+        if opens_folders(setup) && heard {
+            prefix.add(numbers::OPENAT2, &[], Outcome::Notify);
         }
         if layout.metered {
             prefix.add(numbers::FALLOCATE, &[], if heard { Outcome::Notify } else { unsupported });
@@ -45,10 +50,10 @@ pub(super) fn install(filter: &[Instruction], layout: &Layout) -> Result<Option<
 }
 
 /// A process can be under only one listener, and `runsc` wants one of its own since June 2025. So
-/// ours goes, unless the storage needs it. Where ours or an outer one stays, `runsc` gets the
+/// ours goes, unless a call needs it. Where ours or an outer one stays, `runsc` gets the
 /// answer of a kernel that has none, and does without. It would panic at the true answer.
-pub(super) fn make_way(ours: Option<Listener>, layout: &Layout) -> Result<Option<Listener>> {
-    if ours.is_some() && !needs_answers(layout) {
+pub(super) fn make_way(ours: Option<Listener>, setup: &Setup) -> Result<Option<Listener>> {
+    if ours.is_some() && !needs_answers(setup) {
         return Ok(None);
     }
     seccomp::install_unheard(&no_listeners()).map(|()| ours)
@@ -58,8 +63,12 @@ fn is_layered(layout: &Layout) -> bool {
     layout.storage.as_ref().is_some_and(Storage::has_overlay)
 }
 
-fn needs_answers(layout: &Layout) -> bool {
-    is_layered(layout) || layout.metered
+fn opens_folders(setup: &Setup) -> bool {
+    setup.root_caller && setup.layout.monitor.as_ref().is_some_and(|it| it.nests)
+}
+
+fn needs_answers(setup: &Setup) -> bool {
+    is_layered(&setup.layout) || setup.layout.metered || opens_folders(setup)
 }
 
 pub(super) struct Calls {
@@ -81,6 +90,13 @@ impl Calls {
         let Ok(call) = self.listener.next() else { return false };
         let verdict = match call.number {
             numbers::FALLOCATE => self.allocate(&call),
+            numbers::OPENAT2 => {
+                let give = |folder: OwnedFd| self.listener.give(call.id, folder.as_fd(), true);
+                if let Err(errno) = folders::open(&call).and_then(give) {
+                    _ = self.listener.answer(call.id, Err(errno));
+                }
+                return false;
+            }
             number if numbers::RENAMES.contains(&number) => {
                 let is_mover =
                     self.movers.iter().any(|(pid, _)| pid.as_raw_pid() as u32 == call.thread);

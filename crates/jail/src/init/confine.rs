@@ -40,10 +40,10 @@ pub(super) fn confine(wall: Wall, setup: &Setup) -> Result<Option<Listener>> {
     // Packages hold set-id files. A build writes only to its root, and those bits are not saved.
     let filter = filter(setup.tracing, setup.root_caller && !build);
     let nesting = setup.layout.monitor.as_ref().filter(|it| it.nests).map(|_| nesting(filter));
-    let mut listener = calls::install(nesting.as_deref().unwrap_or(filter), &setup.layout)
+    let mut listener = calls::install(nesting.as_deref().unwrap_or(filter), setup)
         .step("install the seccomp filter")?;
     if nesting.is_some() {
-        listener = calls::make_way(listener, &setup.layout).step("make way for the monitor")?;
+        listener = calls::make_way(listener, setup).step("make way for the monitor")?;
     }
     if build {
         bulkhead_sys::seccomp::feign_ownership_changes()

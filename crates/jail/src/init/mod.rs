@@ -6,6 +6,7 @@ mod calls;
 mod command;
 mod confine;
 mod covers;
+mod folders;
 mod guest;
 mod image;
 mod renames;
