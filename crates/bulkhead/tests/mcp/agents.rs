@@ -11,6 +11,8 @@ use crate::support::{Host, Ran, Running, each_caller, eventually};
 const GRANT: &str = "--tier native --tool subagents";
 /// A sub-agent that may have its own.
 const NESTED: &str = "bulkhead run --tool subagents --";
+/// One process that stays as it is once it has spoken: during an `exec`, `environ` reads as empty.
+const LINGERER: &str = r#"python3 -uc 'import time; print("started"); time.sleep(999)'"#;
 
 /// The processes on the host that have this host's mark in their environment.
 fn marked(host: &Host) -> usize {
@@ -214,7 +216,7 @@ fn depth_and_count_are_bounded_over_the_whole_tree() {
 fn sub_agents_end_with_their_parent_also_when_that_is_killed() {
     each_caller(|host| {
         let mark = format!("--env MARK={}", host.root.display());
-        let chain = format!("{NESTED} bulkhead run {mark} -- sh -c 'echo started; exec sleep 999'");
+        let chain = format!("{NESTED} bulkhead run {mark} -- {LINGERER}");
         for killed in [false, true] {
             let mut parent = host.start(GRANT, &format!("{chain} & read line"));
             assert_eq!((&*parent.line(), marked(host)), ("started", 1));
@@ -250,10 +252,7 @@ fn a_sub_agents_cpu_time_counts_as_its_parents_while_it_runs_and_after() {
 fn a_long_lived_sandbox_has_sub_agents_until_it_ends() {
     each_lab(|lab| {
         lab.create("box", GRANT);
-        let child = format!(
-            "bulkhead run --env MARK={} -- sh -c 'echo started; exec sleep 999'",
-            lab.root.display()
-        );
+        let child = format!("bulkhead run --env MARK={} -- {LINGERER}", lab.root.display());
         let ends: [&dyn Fn(); 2] = [&|| lab.crash("box"), &|| _ = lab.ask("pause box").ok()];
         for (number, end) in ends.into_iter().enumerate() {
             let mut running = Running::of(&mut lab.executing("box", &child));
