@@ -293,7 +293,9 @@ fn size(limits: &Limits, kvm: bool, agent_bytes: u64) -> (u64, u32) {
     let host = rustix::system::sysinfo();
     let host = host.totalram as u64 * u64::from(host.mem_unit);
     let memory = limits.memory.unwrap_or(host).min(host);
-    // The agent is there twice while the initrd is unpacked.
+    // The agent is there twice: in the initrd, and unpacked in a tmpfs, which may fill only half of
+    // the memory that the initrd leaves.
+    let memory = memory.max(agent_bytes);
     let all = memory + memory / 32 + GUEST_KERNEL + 2 * agent_bytes;
     let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
     let wanted = limits.millicpus.map_or(if kvm { cores } else { 1 }, |it| it.div_ceil(1000));

@@ -190,3 +190,10 @@ fn machines_from_one_warm_snapshot_share_no_randomness_and_have_the_time() {
     // A machine of another size has no snapshot, and boots.
     host.run(&format!("{tier} --memory 200M"), "grep -q virtiofs /proc/mounts").clean();
 }
+
+#[test]
+fn a_machine_boots_with_the_smallest_memory_limit() {
+    let host = Host::new();
+    let flags = format!("{} --memory 4M", host.prepare("microvm"));
+    assert_eq!(host.run(&flags, "echo booted").clean(), "booted");
+}
