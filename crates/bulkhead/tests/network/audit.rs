@@ -182,7 +182,10 @@ fn a_request_that_cannot_be_recorded_does_not_go_out() {
         ran.stderr.contains("the audit log could not be written: it has reached its limit"),
         "{ran:?}"
     );
-    let (seen, recorded) = (mock.seen().len(), events(&host, "job --kind request").len());
+    // curl repeats a request that it sent as the server closed, and both tries are recorded.
+    let mut requests = events(&host, "job --kind request");
+    requests.dedup_by_key(|it| it["path"].clone());
+    let (seen, recorded) = (mock.seen().len(), requests.len());
     assert!(0 < seen && seen <= recorded && recorded < 100, "{seen} {recorded}");
 
     host.outside("bulkhead audit limits --each none").ok();
